@@ -1,0 +1,63 @@
+"""Continuous batching for one decoding mode: sequences join and leave between steps."""
+
+from typing import Protocol
+
+from torch import Tensor
+
+from card.decoding.batch import Batch
+from card.decoding.kernels import Kernels
+from card.decoding.sequence import Sequence
+
+_CAPACITY_STEP = 64
+
+
+class Decoder(Protocol):
+    """A decoding mode. Each call makes at least one token for every sequence of the batch."""
+
+    def start(self, batch: Batch) -> None:
+        """The first pass, over the prompt of the batch's one sequence."""
+
+    def step(self, batch: Batch) -> None: ...
+
+
+class Lane:
+    """Running sequences fill the first rows of one static cache, which grows when it must."""
+
+    def __init__(self, kernels: Kernels, decoder: Decoder) -> None:
+        self.kernels, self.decoder = kernels, decoder
+        self.sequences: list[Sequence] = []
+        self._store = kernels.model.new_cache_store(0, 0)
+        self._batch: Batch | None = None
+
+    def join(self, sequence: Sequence) -> None:
+        row = len(self.sequences)
+        self._reserve(row + 1, sequence.limit)
+        self.decoder.start(Batch(self.kernels, [sequence], self._store[row : row + 1]))
+        if sequence.finish_reason is None:
+            self.sequences.append(sequence)
+            self._batch = None
+
+    def step(self) -> None:
+        if self._batch is None:
+            self._batch = Batch(self.kernels, list(self.sequences), self._store[: len(self.sequences)])
+        self.decoder.step(self._batch)
+        self.release_finished()
+
+    def release_finished(self) -> None:
+        for row in [row for row, sequence in enumerate(self.sequences) if sequence.finish_reason][::-1]:
+            last = self.sequences.pop()
+            if row < len(self.sequences):
+                self.sequences[row] = last
+                self._store[row, ..., : last.cached, :] = self._store[len(self.sequences), ..., : last.cached, :]
+            self._batch = None
+
+    def _reserve(self, rows: int, length: int) -> None:
+        """A sequence's last token is never fed, so `length` columns leave one spare for surplus rows."""
+        old: Tensor = self._store
+        old_rows, old_capacity = old.size(0), old.size(4)
+        if rows > old_rows or length > old_capacity:
+            capacity = min(length + -length % _CAPACITY_STEP, self.kernels.shape.context)
+            rows = old_rows if rows <= old_rows else max(rows, 2 * old_rows)
+            self._store = self.kernels.model.new_cache_store(rows, max(capacity, old_capacity))
+            self._store[:old_rows, ..., :old_capacity, :] = old
+            self._batch = None

@@ -1,0 +1,85 @@
+"""The decoding graphs as native code for this CPU: where builds are cached, and how they are called.
+
+Weights are arguments, so one build serves every model of a shape.
+"""
+
+import hashlib
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from card.errors import UserError
+from card.models.config import Architecture, HeadShape
+
+Graph = Callable[..., Sequence[Tensor]]
+_PACKAGE = Path(__file__).parents[1]
+
+
+@dataclass(frozen=True)
+class Build:
+    """One graph, for the shapes that it depends on."""
+
+    graph: str
+    shape: Architecture | HeadShape | int
+
+    @property
+    def path(self) -> Path:
+        digest = hashlib.sha256(f"{self}{_toolchain()}".encode()).hexdigest()
+        return _cache_folder() / f"{self.graph}-{digest[:24]}.pt2"
+
+    def bind(self, module: nn.Module) -> Graph:
+        """The built graph, as a function that stands in for `module`."""
+        run = torch._C._aoti.AOTIModelPackageLoader(str(self.path), "model", True, 1, -1).boxed_run
+        weights = list(weights_of(module).values())
+        return lambda *inputs: run([*weights, *inputs])
+
+
+def weights_of(module: nn.Module) -> dict[str, Tensor]:
+    return {name: tensor.detach() for name, tensor in (*module.named_parameters(), *module.named_buffers())}
+
+
+def ensure_built(builds: Iterable[Build]) -> None:
+    """Compile what the cache lacks, side by side. Each build has its own process, as the compiler is not thread-safe."""
+    missing = [build for build in builds if not build.path.exists()]
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        list(pool.map(_build, missing))
+
+
+def _build(build: Build) -> None:
+    command = [sys.executable, "-m", "card.decoding.native_compiler"]
+    done = subprocess.run(command, input=pickle.dumps(build), capture_output=True, cwd=_PACKAGE.parent, check=False)
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace")[-1500:]
+        raise UserError(f"{cause}\nThe decoder could not be compiled. Set decode.compile=false to run without.")
+
+
+@cache
+def _toolchain() -> str:
+    sources = [*_PACKAGE.glob("models/*.py"), *(_PACKAGE / "decoding" / f"{name}.py" for name in _COMPILED_SOURCES)]
+    code = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()
+    features = sorted(name for name, present in torch.cpu.get_capabilities().items() if present is True)
+    return f"{torch.__version__} {features} {code}"
+
+
+_COMPILED_SOURCES = ("graphs", "sampling", "native_compiler")
+
+
+def _cache_folder() -> Path:
+    if chosen := os.environ.get("CARD_CACHE"):
+        return Path(chosen).absolute()
+    folder = Path(tempfile.gettempdir(), f"cardlab-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    # Code is loaded from here, and anyone may make a folder of this name first.
+    if (status := folder.lstat()).st_uid != os.getuid() or status.st_mode & 0o022:
+        raise UserError(f"Others can write to the kernel cache {folder}. Set CARD_CACHE to a folder of your own.")
+    return folder

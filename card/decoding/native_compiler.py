@@ -1,0 +1,72 @@
+"""Compiles one decoding graph with AOTInductor. `native.py` runs it, with a `Build` on standard input."""
+
+import pickle
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from card.decoding import graphs
+from card.decoding.native import Build, weights_of
+from card.models.config import Architecture, HeadShape
+from card.models.draft_head import DraftHead
+from card.models.linear import SerialLinear, packed
+from card.models.transformer import Transformer
+from card.records import staged
+
+# Sizes that stand for any size. They differ, so that the tracer does not take two of them to be equal.
+_BATCH, _ROWS, _WANTED, _SPAN, _CAPACITY, _WIDTH = 3, 6, 4, 37, 65, 48
+_Input = tuple[Tensor, Sequence[int]]
+
+
+def _integers(*size: int) -> _Input:
+    return torch.zeros(size, dtype=torch.int64), [axis for axis, length in enumerate(size) if length > 1]
+
+
+def _example(build: Build) -> tuple[nn.Module, list[_Input]]:
+    """The graph's module, and its inputs, each with the axes whose size varies."""
+    shape = build.shape
+    sampling = [(torch.ones(_BATCH), [0]), _integers(_BATCH), (torch.ones(_BATCH, dtype=torch.bool), [0])]
+    if isinstance(shape, Architecture):
+        model = Transformer(shape)
+        store = model.new_cache_store(_BATCH, _CAPACITY), [0, 4]
+        inputs = [store, _integers(_BATCH, _ROWS), _integers(_BATCH), _integers(_BATCH, _WANTED), _integers(_SPAN)]
+        return graphs.Forward(model), inputs
+    if isinstance(shape, HeadShape):
+        draft = graphs.Draft(DraftHead(shape), nn.Linear(shape.width, shape.vocab_size, bias=False))
+        return draft, [(torch.zeros(_BATCH, 1, shape.width), [0]), *(_integers(_BATCH, 1) for _ in range(3)), *sampling]
+    scores = [(torch.zeros(_BATCH, _ROWS, shape), [0, 1]), _integers(_BATCH, _ROWS)]
+    if build.graph == "sample":
+        return graphs.Sample(), [*scores, *sampling]
+    hidden, q = (torch.zeros(_BATCH, _ROWS, _WIDTH), [0, 1, 2]), (torch.ones(_BATCH, _ROWS - 1, shape), [0, 1])
+    return graphs.Verify(), [*scores, hidden, _integers(_BATCH, _ROWS), q, *sampling]
+
+
+def compile_graph(build: Build) -> None:
+    module, inputs = _example(build)
+    module = packed(module.requires_grad_(False).half().float(), SerialLinear)
+    weights = weights_of(module)
+
+    class WeightsAsArguments(nn.Module):
+        def forward(self, values: list[Tensor], arguments: list[Tensor]) -> Any:
+            return torch.func.functional_call(module, dict(zip(weights, values, strict=True)), tuple(arguments))
+
+    program = torch.export.export(
+        WeightsAsArguments(),
+        (list(weights.values()), [tensor for tensor, _ in inputs]),
+        dynamic_shapes=([None] * len(weights), [dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for _, axes in inputs]),
+    )
+    with staged(build.path) as draft:
+        package = draft.with_suffix(".pt2")
+        # At these sizes, waking a second thread costs more than it saves.
+        torch._inductor.aoti_compile_and_package(
+            program, package_path=str(package), inductor_configs={"cpp.threads": 1}
+        )
+        package.rename(draft)
+
+
+if __name__ == "__main__":
+    with torch.no_grad():
+        compile_graph(pickle.load(sys.stdin.buffer))

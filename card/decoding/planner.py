@@ -1,0 +1,91 @@
+"""Chooses how many drafts a pass gets, down to none, from what drafts have yielded and cost."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from statistics import median
+
+from card.settings import MAX_DRAFT_LENGTH
+
+_PROBE_EVERY, _SETTLED_SAMPLES, _KEPT_SAMPLES = 40, 3, 9
+_ACCEPTANCE_MEMORY = 400
+
+
+@dataclass
+class _Regime:
+    """What is known about batches of about one size. `cost_ratios[k]` holds cost(k + 1) / cost(k)."""
+
+    length: int
+    steps: int = 0
+    probes: int = 0
+    cost_ratios: dict[int, deque[float]] = field(
+        default_factory=lambda: defaultdict(lambda: deque(maxlen=_KEPT_SAMPLES))
+    )
+
+
+class Planner:
+    """Climbs to the length with the most tokens a second.
+
+    Now and then it runs one step at a neighbouring length. Comparing that with the step just
+    before it cancels the length of the context and the load on the machine.
+    """
+
+    def __init__(self) -> None:
+        self._regimes: dict[int, _Regime] = {}
+        # Drafts reached and accepted at each depth, starting from a weak belief in two of three.
+        self._reached, self._accepted = [3.0] * MAX_DRAFT_LENGTH, [2.0] * MAX_DRAFT_LENGTH
+        self._last: tuple[int, int, float] = (0, 0, 0.0)
+
+    def length(self, batch_size: int) -> int:
+        regime = self._regime(batch_size)
+        if self._last[:2] != (batch_size, regime.length):
+            return regime.length
+        regime.steps += 1
+        if regime.steps < 2:
+            return regime.length
+        neighbours = [k for k in (regime.length + 1, regime.length - 1) if 0 <= k <= MAX_DRAFT_LENGTH]
+        unsettled = [k for k in neighbours if len(regime.cost_ratios[min(k, regime.length)]) < _SETTLED_SAMPLES]
+        if not unsettled and regime.steps < _PROBE_EVERY:
+            return regime.length
+        regime.steps, regime.probes = 0, regime.probes + 1
+        choices = unsettled or neighbours
+        return choices[regime.probes % len(choices)]
+
+    def observe(self, length: int, accepted: list[int], seconds: float) -> None:
+        """A step of `length` drafts took `seconds`, and `accepted` of them stood in each sequence."""
+        if length:
+            for count in accepted:
+                for depth in range(count):
+                    self._accepted[depth] += 1
+                    self._reached[depth] += 1
+                if count < length:
+                    self._reached[count] += 1
+        (last_size, last_length, last_seconds), self._last = self._last, (len(accepted), length, seconds)
+        regime = self._regime(len(accepted))
+        if length != regime.length and (last_size, last_length) == (len(accepted), regime.length):
+            ratio = seconds / last_seconds
+            regime.cost_ratios[min(length, last_length)].append(ratio if length > last_length else 1 / ratio)
+            self._climb(regime)
+
+    def _regime(self, batch_size: int) -> _Regime:
+        size_class = batch_size.bit_length()
+        if size_class not in self._regimes:
+            self._regimes[size_class] = _Regime(length=max(0, 5 - size_class))
+        return self._regimes[size_class]
+
+    def _climb(self, regime: _Regime) -> None:
+        expected, chance = [1.0], 1.0
+        for depth, reached in enumerate(self._reached):
+            chance *= self._accepted[depth] / reached
+            expected.append(expected[-1] + chance)
+            if reached > _ACCEPTANCE_MEMORY:
+                self._accepted[depth] *= _ACCEPTANCE_MEMORY / 2 / reached
+                self._reached[depth] = _ACCEPTANCE_MEMORY / 2
+
+        def gain_of_one_more(length: int) -> float:
+            ratios = regime.cost_ratios[length]
+            return expected[length + 1] / expected[length] / median(ratios) if len(ratios) >= _SETTLED_SAMPLES else 1.0
+
+        if gain_of_one_more(regime.length - 1) < 1:
+            regime.length -= 1
+        elif gain_of_one_more(regime.length) > 1:
+            regime.length += 1

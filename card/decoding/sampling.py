@@ -1,0 +1,91 @@
+"""Sampling and verification, as pure functions of logits, settings and positions.
+
+There is no random state: noise is a hash of (seed, position, token). So a request's text depends
+neither on its neighbours in the batch nor on how many tokens each pass made.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_LOW_32 = 0xFFFFFFFF
+# Independent streams of noise at one position.
+_DRAW, _RESIDUAL, _ACCEPT = range(3)
+
+
+class Sampling(NamedTuple):
+    """One entry for each sequence. `coupled` marks those whose text must depend on the seed alone."""
+
+    temperature: Tensor
+    seed: Tensor
+    coupled: Tensor
+
+
+def _mix(x: Tensor) -> Tensor:
+    """A bijection of 32-bit integers with full avalanche. Its products stay within int64."""
+    x = (x ^ (x >> 16)) * 0x21F0AAAD & _LOW_32
+    x = (x ^ (x >> 15)) * 0x735A2D97 & _LOW_32
+    return x ^ (x >> 15)
+
+
+def _key(seed: Tensor, positions: Tensor, stream: Tensor | int) -> Tensor:
+    """32 random bits for each of `positions` [B, R]."""
+    low, high = (seed & _LOW_32)[:, None], ((seed >> 32) & _LOW_32)[:, None]
+    return _mix(_mix(_mix(3 * positions + stream + 1) ^ low) ^ high)
+
+
+def _uniform(bits: Tensor) -> Tensor:
+    """In (0, 1), and finest near 0."""
+    return (bits.float() + 0.5) * ((1 - 2**-23) / 2**32)
+
+
+def _race(weights: Tensor, key: Tensor, temperature: Tensor) -> Tensor:
+    """Draw in proportion to `weights` [B, R, V]: argmax(log w + g) for Gumbel g, written as argmax(w / e)."""
+    spread = torch.arange(weights.size(-1), device=weights.device) * 0x3C6EF35F & _LOW_32
+    exponential = -torch.log1p(-_uniform(_mix(spread ^ key[..., None])))
+    return (weights / torch.where(temperature[:, None, None] > 0, exponential, 1.0)).argmax(-1)
+
+
+def probabilities(logits: Tensor, temperature: Tensor) -> Tensor:
+    """Of `logits` [B, R, V]. A greedy row is left at temperature 1; its draws take no noise."""
+    scale = 1 / torch.where(temperature > 0, temperature.clamp(min=1e-6), 1.0)
+    return (logits * scale[:, None, None]).softmax(-1)
+
+
+def truncate(logits: Tensor, temperature: Tensor, top_k: Tensor, top_p: Tensor) -> Tensor:
+    """`logits` with −∞ outside the `top_k` likeliest tokens, then outside the fewest that reach `top_p`."""
+    # NumPy's vectorised sort is some twenty times faster than PyTorch's on a CPU.
+    ranked = -(torch.from_numpy(np.sort(-logits.numpy())) if logits.is_cpu else (-logits).sort().values)
+    rank = torch.arange(logits.size(-1), device=logits.device)
+    outside = rank >= top_k[:, None, None]
+    shares = probabilities(ranked.masked_fill(outside, -torch.inf), temperature)
+    outside = outside | ((shares.cumsum(-1) - shares >= top_p[:, None, None]) & (rank > 0))
+    least = ranked.masked_fill(outside, torch.inf).amin(-1, keepdim=True)
+    return logits.masked_fill(logits < least, -torch.inf)
+
+
+def draw(shares: Tensor, positions: Tensor, sampling: Sampling) -> Tensor:
+    """The tokens [B, R] at `positions`, from their probabilities [B, R, V]."""
+    return _race(shares, _key(sampling.seed, positions, _DRAW), sampling.temperature)
+
+
+def verify(p: Tensor, drafts: Tensor, q: Tensor, positions: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor]:
+    """How many drafts [B] stand, and the model's own token [B] after them.
+
+    `p` [B, k+1, V] is the model's distribution at `positions`. `drafts` [B, k] were drawn from `q`
+    [B, k, V]. A coupled row accepts a draft that equals what `draw` would give. Any other accepts x
+    with probability min(1, p(x)/q(x)), and on rejection draws from max(0, p − q).
+    """
+    coupled, length = sampling.coupled[:, None], drafts.size(1)
+    row = torch.arange(length + 1, device=p.device)
+    proposed = q[:, row.clamp(max=length - 1)] * (~coupled & (row < length))[..., None]
+    # Where p and q agree to the last bit the residual is empty; the trace of p keeps the draw within p.
+    residual = (p - proposed).relu() + 1e-20 * p
+    own = _race(residual, _key(sampling.seed, positions, torch.where(coupled, _DRAW, _RESIDUAL)), sampling.temperature)
+    chance = _uniform(_key(sampling.seed, positions[:, :length], _ACCEPT))
+    likely = chance * q.gather(-1, drafts[..., None])[..., 0] < p[:, :length].gather(-1, drafts[..., None])[..., 0]
+    stands = torch.where(coupled, own[:, :length] == drafts, likely)
+    accepted = torch.where(stands, length, row[:length]).amin(1)
+    return accepted, own.gather(1, accepted[:, None])[:, 0]

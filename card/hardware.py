@@ -1,0 +1,42 @@
+"""What this machine computes with, and in which number type."""
+
+import ctypes
+import os
+import platform
+import shutil
+import sys
+
+import torch
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    """bf16 only where the hardware multiplies it: emulated, it is up to 100 times slower than fp32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    name = torch.cpu.get_capabilities().get("cpu_name", "CPU")
+    return f"{name}, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
+
+
+def can_compile() -> bool:
+    """Whether the C++ compiler that PyTorch's code generator calls is installed."""
+    return shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")) is not None
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc returning each large tensor to the kernel, which then faults it in again on every step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for option in trim_threshold, mmap_threshold:
+            ctypes.CDLL(None).mallopt(option, 2**30)

@@ -1,0 +1,116 @@
+"""Quality: the likelihood of real text under the decoder itself."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from card.data.corpus import Tokens
+from card.data.tokenizer import Tokenizer
+from card.decoding.threshold import slots_to_fix
+from card.models.attention import branch_layout
+from card.models.cache import Cache
+from card.models.transformer import Transformer
+from card.settings import DecodeSettings
+
+_BATCH_TOKENS, _BATCH_LOGITS = 2048, 2**26
+
+
+@dataclass(frozen=True)
+class Score:
+    """Nats and bytes for each window, so that two scores of one text can be compared in pairs."""
+
+    nats: NDArray[np.float64]
+    bytes: NDArray[np.int64]
+    tokens: int
+
+    @property
+    def log_likelihood(self) -> float:
+        return -float(self.nats.sum())
+
+    @property
+    def bits_per_byte(self) -> float:
+        return float(self.nats.sum() / math.log(2) / self.bytes.sum())
+
+    @property
+    def perplexity(self) -> float:
+        return math.exp(self.nats.sum() / self.tokens)
+
+
+def score(
+    model: Transformer, tokenizer: Tokenizer, tokens: Tokens, settings: DecodeSettings, most_tokens: int | None = None
+) -> Score:
+    """Score every token after the first once, in windows of the model's context. Start tokens carry no text.
+
+    With `most_tokens`, only that many are scored, in evenly spread windows.
+    """
+    shape, device = model.shape, model.norm.weight.device
+    length = min(shape.context, len(tokens) - 1)
+    starts = np.arange(0, len(tokens) - 1, length)
+    if most_tokens and most_tokens < len(tokens) - 1:
+        starts = starts[np.linspace(0, len(starts), max(1, most_tokens // length), endpoint=False).astype(int)]
+    batch_tokens = min(_BATCH_TOKENS * (1 if device.type == "cpu" else 16), _BATCH_LOGITS // shape.vocab_size)
+    batch_size = max(1, batch_tokens // length)
+    nats, byte_counts, counted = [], [], 0
+    for first in range(0, len(starts), batch_size):
+        places = starts[first : first + batch_size, None] + np.arange(length + 1)
+        # Padding follows the text, and nothing that is scored can see what follows it.
+        padded = np.where(places < len(tokens), tokens[places.clip(max=len(tokens) - 1)], tokenizer.start)
+        windows = torch.from_numpy(padded.astype(np.int64))
+        sizes = tokenizer.byte_counts[windows[:, 1:].numpy()]
+        by_token = token_nats(model, windows.to(device), settings).double().cpu().numpy()
+        nats.append(np.where(sizes > 0, by_token, 0).sum(1))
+        byte_counts.append(sizes.sum(1))
+        counted += int(np.count_nonzero(sizes))
+    return Score(np.concatenate(nats), np.concatenate(byte_counts), counted)
+
+
+def token_nats(model: Transformer, windows: Tensor, settings: DecodeSettings) -> Tensor:
+    """−log q [B, L] of each token of `windows` [B, L+1] after the first, where q is what the decoder samples it from."""
+    if settings.mode == "threshold":
+        return _replay_threshold(model, windows, settings)
+    return _surprise(model.output(model(windows[:, :-1])).log_softmax(-1), windows[:, 1:])
+
+
+def _surprise(log_probabilities: Tensor, targets: Tensor) -> Tensor:
+    return -log_probabilities.gather(-1, targets[..., None])[..., 0]
+
+
+def _replay_threshold(model: Transformer, windows: Tensor, settings: DecodeSettings) -> Tensor:
+    """Run the threshold decoder, putting the true token wherever it fixes a slot.
+
+    Every block then follows true text, so all blocks replay at once, as branches of one clean pass.
+    """
+    batch, length, device = len(windows), windows.size(1) - 1, windows.device
+    size = min(settings.block_size, length)
+    blocks = -(-length // size)
+    store = model.new_cache_store(batch, length + blocks * size)
+    columns = torch.arange(store.size(4), device=device).expand(batch, -1)
+    clean = model.output(model(windows[:, :-1], cache=Cache(store, columns[:, :length], length))).log_softmax(-1)
+
+    slot = torch.arange(blocks * size, device=device).view(blocks, size)
+    targets = windows[:, 1:][:, slot.clamp(max=length - 1)]
+    is_open = (slot < length).repeat(batch, 1, 1)
+    nats = torch.zeros(targets.shape, device=device)
+    for step in range(min(size, settings.max_steps)):
+        # Each earlier step fixed the leftmost open slot, so slot `step` reads a clean row.
+        anchors = slot[:, step].clamp(max=length - 1)
+        predicted = clean[:, anchors, None]
+        if depth := size - 1 - step:
+            positions, visible = branch_layout(anchors, depth, length)
+            inputs = targets.masked_fill(is_open, model.shape.mask_token)[..., step:-1].flatten(1)
+            span = length + blocks * depth
+            hidden = model(
+                inputs, positions.clamp(max=length - 1), visible, Cache(store, columns[:, length:span], span)
+            )
+            predicted = torch.cat([predicted, model.output(hidden).log_softmax(-1).unflatten(1, (blocks, depth))], 2)
+        last_step = torch.tensor(step + 1 >= settings.max_steps, device=device)
+        fixed = slots_to_fix(predicted.amax(-1).exp(), is_open[..., step:], settings.threshold, last_step)
+        nats[..., step:] += _surprise(predicted, targets[..., step:]).where(fixed, 0)
+        is_open[..., step:] &= ~fixed
+        if not is_open.any():
+            break
+    return nats.flatten(1)[:, :length]

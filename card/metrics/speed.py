@@ -1,0 +1,127 @@
+"""Speed: fixed-length samples, with the contenders taking turns so that drift touches all alike."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from statistics import median, quantiles
+from time import perf_counter
+
+import numpy as np
+
+from card.data.corpus import Tokens
+from card.decoding.engine import Engine
+from card.decoding.sequence import Request
+from card.settings import DecodeSettings
+
+Prompt = tuple[int, ...]
+_LEAST_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Contender:
+    engine: Engine
+    settings: DecodeSettings
+
+
+@dataclass(frozen=True)
+class Speed:
+    """Rates count the tokens delivered and every pass, the prompt's included.
+
+    `speedup` is the median over rounds of tokens/s against the first contender's, with its quartiles.
+    `acceptance` is the share of drafts accepted at each depth, among those reached.
+    """
+
+    tokens_per_second: float
+    bytes_per_second: float
+    tokens_per_forward: float
+    first_token_seconds: float
+    speedup: float
+    speedup_quartiles: tuple[float, float]
+    acceptance: list[float]
+    batch_size: int
+    rounds: int
+
+
+@dataclass
+class _Tally:
+    rates: list[float] = field(default_factory=list)
+    first_tokens: list[float] = field(default_factory=list)
+    verdicts: list[tuple[int, int]] = field(default_factory=list)
+    seconds: float = 0.0
+    tokens: int = 0
+    bytes: int = 0
+    forwards: int = 0
+
+
+def held_out_prompts(tokens: Tokens, start: int, context: int, number: int) -> list[Prompt]:
+    """Evenly spaced pieces of `tokens`, an eighth of the context long (at most 64), each after a start token."""
+    length = min(context // 8, 64, len(tokens))
+    places = np.linspace(0, len(tokens) - length, number).astype(int)
+    return [(start, *tokens[place : place + length].tolist()) for place in places]
+
+
+def sample_length(context: int) -> int:
+    """How many tokens a timed sample has."""
+    return min(context // 2, 256)
+
+
+def measure(
+    contenders: Sequence[Contender], prompts: Sequence[Prompt], max_tokens: int, seconds: float, batch_size: int = 1
+) -> list[Speed]:
+    """Time each contender on the same prompts for about `seconds` in all, after a warm-up of a fifth of that."""
+    rounds = ([prompts[(turn * batch_size + row) % len(prompts)] for row in range(batch_size)] for turn in count())
+    _play(contenders, rounds, max_tokens, seconds / 5, least_rounds=1)
+    tallies = _play(contenders, rounds, max_tokens, seconds, _LEAST_ROUNDS)
+    return [_speed(tally, tallies[0], batch_size) for tally in tallies]
+
+
+def _play(
+    contenders: Sequence[Contender], rounds: Iterator[list[Prompt]], max_tokens: int, seconds: float, least_rounds: int
+) -> list[_Tally]:
+    players = [(contender, _Tally()) for contender in contenders]
+    deadline = perf_counter() + seconds
+    for turn in count():
+        if turn >= least_rounds and perf_counter() >= deadline:
+            break
+        prompts = next(rounds)
+        for contender, tally in players if turn % 2 else reversed(players):
+            _time(contender, prompts, max_tokens, tally)
+    return [tally for _, tally in players]
+
+
+def _time(contender: Contender, prompts: list[Prompt], max_tokens: int, tally: _Tally) -> None:
+    engine, started = contender.engine, perf_counter()
+    sequences = [
+        engine.accept(Request(prompt, max_tokens, contender.settings, fixed_length=True)) for prompt in prompts
+    ]
+    for sequence in sequences:
+        engine.submit(sequence)
+    engine.step()
+    tally.first_tokens.append(perf_counter() - started)
+    engine.finish(sequences)
+    seconds = perf_counter() - started
+    tokens = sum(len(sequence.generated) for sequence in sequences)
+    tally.rates.append(tokens / seconds)
+    tally.seconds += seconds
+    tally.tokens += tokens
+    for sequence in sequences:
+        tally.bytes += len(sequence.text.data)
+        tally.forwards += sequence.forwards
+        tally.verdicts += sequence.verdicts
+
+
+def _speed(tally: _Tally, baseline: _Tally, batch_size: int) -> Speed:
+    low, middle, high = quantiles([own / base for own, base in zip(tally.rates, baseline.rates, strict=True)])
+    drafted, accepted = np.array(tally.verdicts, int).reshape(-1, 2).T
+    reached = [(drafted > depth) & (accepted >= depth) for depth in range(drafted.max(initial=0))]
+    return Speed(
+        tokens_per_second=tally.tokens / tally.seconds,
+        bytes_per_second=tally.bytes / tally.seconds,
+        tokens_per_forward=tally.tokens / tally.forwards,
+        first_token_seconds=median(tally.first_tokens),
+        speedup=middle,
+        speedup_quartiles=(low, high),
+        acceptance=[float((accepted[rows] > depth).mean()) for depth, rows in enumerate(reached) if rows.any()],
+        batch_size=batch_size,
+        rounds=len(tally.rates),
+    )

@@ -1,0 +1,51 @@
+"""Attention kernels, and the masks that go with them."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# Past this many keys the score matrix falls out of the CPU's cache, and the tiled kernel wins.
+_LONGEST_EXPLICIT = 1024
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+    """Attention of query [B, H, T, D] over key and value [B, G, S, D].
+
+    `mask` [..., R, S] is True where a row may look. It covers the last R rows; the rows before
+    them, or all rows without a mask, are causal, which keeps them on the flash kernel.
+    """
+    causal_rows = query.size(2) - (0 if mask is None else mask.size(-2))
+    if mask is None or causal_rows == 0:
+        return _kernel(query, key, value, mask)
+    causal = _kernel(query[:, :, :causal_rows], key[:, :, :causal_rows], value[:, :, :causal_rows], None)
+    return torch.cat([causal, _kernel(query[:, :, causal_rows:], key, value, mask)], dim=2)
+
+
+def _kernel(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+    grouped = query.size(1) != key.size(1)
+    if query.is_cpu and value.dtype == torch.bfloat16 and not grouped and key.size(2) <= _LONGEST_EXPLICIT:
+        return _explicit(query, key, value, mask)
+    return F.scaled_dot_product_attention(query, key, value, mask, is_causal=mask is None, enable_gqa=grouped)
+
+
+def _explicit(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+    """On a CPU in bf16, two matrix products and their gradients are three times faster than SDPA."""
+    if mask is None:
+        mask = torch.ones(query.size(2), key.size(2), dtype=torch.bool).tril()
+    bias = torch.where(mask, 0.0, -torch.inf).to(value.dtype)
+    scores = (query * query.size(-1) ** -0.5) @ key.transpose(-1, -2) + bias
+    return scores.softmax(-1) @ value
+
+
+def branch_layout(anchors: Tensor, depth: int, length: int) -> tuple[Tensor, Tensor]:
+    """Positions [..., A·depth] and mask [..., A·depth, length + A·depth] of branches at `anchors` [..., A].
+
+    A branch takes the `depth` positions after its anchor in a clean sequence of `length`. It sees
+    the clean text up to and including the anchor, and itself causally.
+    """
+    row = torch.arange(anchors.size(-1) * depth, device=anchors.device)
+    branch = row // depth
+    anchor = anchors[..., branch]
+    sees_clean = torch.arange(length, device=anchors.device) <= anchor[..., None]
+    sees_own = (branch == branch[:, None]) & (row <= row[:, None])
+    return anchor + 1 + row % depth, torch.cat([sees_clean, sees_own.expand(*anchor.shape, -1)], dim=-1)

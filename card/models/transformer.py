@@ -1,0 +1,114 @@
+"""The one transformer, in the Llama and Qwen3 shape. Positions and the attention mask are arguments."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from card.models.attention import attend
+from card.models.cache import Cache
+from card.models.config import Architecture
+
+
+class Attention(nn.Module):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.shape = shape
+        self.qkv = nn.Linear(shape.width, (shape.heads + 2 * shape.kv_heads) * shape.head_width, bias=False)
+        self.out = nn.Linear(shape.heads * shape.head_width, shape.width, bias=False)
+        self.query_norm, self.key_norm = (
+            RMSNorm(shape.head_width, shape.norm_eps) if shape.qk_norm else nn.Identity() for _ in range(2)
+        )
+
+    def forward(self, x: Tensor, rotation: Tensor, mask: Tensor | None, cache: Cache | None, layer: int) -> Tensor:
+        shape = self.shape
+        heads = self.qkv(x).unflatten(-1, (-1, shape.head_width))
+        query, key, value = heads.split([shape.heads, shape.kv_heads, shape.kv_heads], dim=2)
+        query, key = _rotate(self.query_norm(query), rotation), _rotate(self.key_norm(key), rotation)
+        if cache is None:
+            key, value = key.transpose(1, 2), value.transpose(1, 2)
+        else:
+            key, value = cache.update(layer, torch.stack([key, value], dim=2))
+        return self.out(attend(query.transpose(1, 2), key, value, mask).transpose(1, 2).flatten(2))
+
+
+class RMSNorm(nn.RMSNorm):
+    """Keeps its input's type, so that bf16 activations stay bf16 beside fp32 weights."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.rms_norm(x, self.normalized_shape, self.weight.to(x.dtype), self.eps)
+
+
+class FeedForward(nn.Module):
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.gate_up = nn.Linear(width, 2 * hidden, bias=False)
+        self.out = nn.Linear(hidden, width, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        gate, up = self.gate_up(x).chunk(2, dim=-1)
+        return self.out(F.silu(gate) * up)
+
+
+class Block(nn.Module):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.attention_norm = RMSNorm(shape.width, shape.norm_eps)
+        self.attention = Attention(shape)
+        self.feed_forward_norm = RMSNorm(shape.width, shape.norm_eps)
+        self.feed_forward = FeedForward(shape.width, shape.feed_forward)
+
+    def forward(self, x: Tensor, rotation: Tensor, mask: Tensor | None, cache: Cache | None, layer: int) -> Tensor:
+        x = x + self.attention(self.attention_norm(x), rotation, mask, cache, layer)
+        return x + self.feed_forward(self.feed_forward_norm(x))
+
+
+class Transformer(nn.Module):
+    rotations: Tensor
+
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.shape = shape
+        self.embedding = nn.Embedding(shape.vocab_size + 1, shape.width)
+        self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
+        self.norm = RMSNorm(shape.width, shape.norm_eps)
+        self.output = nn.Linear(shape.width, shape.vocab_size, bias=False)
+        self.register_buffer("rotations", _rotations(shape), persistent=False)
+        for name, weight in self.named_parameters():
+            # Every block starts as the identity and the output as uniform, so no warm-up is wasted.
+            if name.endswith(("out.weight", "output.weight")):
+                nn.init.zeros_(weight)
+
+    def forward(
+        self,
+        tokens: Tensor,
+        positions: Tensor | None = None,
+        mask: Tensor | None = None,
+        cache: Cache | None = None,
+    ) -> Tensor:
+        """Final hidden states [B, T, width] of tokens [B, T]; `output` turns them into logits.
+
+        `positions` is [T] or [B, T], by default 0, 1, …; `mask` is as in `attend`.
+        """
+        rotation = self.rotations[: tokens.size(1)] if positions is None else self.rotations[positions]
+        x = self.embedding(tokens)
+        for layer, block in enumerate(self.blocks):
+            # Without a cache every block gets equal arguments, and so shares one compiled graph.
+            x = block(x, rotation, mask, cache, layer if cache else 0)
+        return self.norm(x)
+
+    def new_cache_store(self, batch: int, capacity: int) -> Tensor:
+        shape = self.shape
+        return self.norm.weight.new_zeros(batch, shape.layers, 2, shape.kv_heads, capacity, shape.head_width)
+
+
+def _rotations(shape: Architecture) -> Tensor:
+    """Cosines and sines [context, 2, head_width / 2] of the rotary position angles."""
+    frequencies = shape.rope_theta ** -(torch.arange(0, shape.head_width, 2) / shape.head_width)
+    angles = torch.outer(torch.arange(shape.context), frequencies)
+    return torch.stack([angles.cos(), angles.sin()], dim=1)
+
+
+def _rotate(x: Tensor, rotation: Tensor) -> Tensor:
+    cos, sin = rotation.to(x.dtype).chunk(2, dim=-2)
+    first, second = x.chunk(2, dim=-1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)

@@ -1,0 +1,195 @@
+"""Every setting, with its meaning and its allowed values. Imports nothing heavy."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, ClassVar, TypeVar
+
+from card.errors import UserError
+
+T = TypeVar("T")
+MAX_DRAFT_LENGTH = 8
+MAX_SEED = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class Allowed:
+    """A range, or a list of choices."""
+
+    least: float | None = None
+    above: float | None = None
+    most: float | None = None
+    choices: tuple[str, ...] = ()
+
+    def admits(self, value: Any) -> bool:
+        if self.choices:
+            return value in self.choices
+        return not (
+            (isinstance(value, float) and not math.isfinite(value))
+            or (self.least is not None and value < self.least)
+            or (self.above is not None and value <= self.above)
+            or (self.most is not None and value > self.most)
+        )
+
+    def __str__(self) -> str:
+        if self.choices:
+            return "one of " + ", ".join(self.choices)
+        bounds = {"at least": self.least, "above": self.above, "at most": self.most}
+        return " and ".join(f"{word} {bound}" for word, bound in bounds.items() if bound is not None)
+
+
+def setting(default: T, meaning: str, needs: Mapping[str, str] | None = None, **allowed: Any) -> T:
+    """`needs` names the choice in the same section under which this setting has an effect."""
+    return field(default=default, metadata={"meaning": meaning, "needs": needs or {}, "allowed": Allowed(**allowed)})
+
+
+_PAPER, _BRANCH = {"recipe": "paper"}, {"recipe": "branch"}
+_THRESHOLD, _EXACT = {"mode": "threshold"}, {"mode": "exact"}
+
+
+@dataclass(frozen=True)
+class Section:
+    """A group of settings that refuses values outside their ranges."""
+
+    key: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        for spec in fields(self):
+            value, allowed = getattr(self, spec.name), spec.metadata["allowed"]
+            if value is not None and not allowed.admits(value):
+                raise UserError(f"{self.key}.{spec.name} is {value!r}, and must be {allowed}.")
+
+    @classmethod
+    def with_needs(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """`given`, and the choices that its settings need in order to take effect, unless it makes them itself."""
+        needs = [spec.metadata["needs"] for spec in fields(cls) if spec.name in given]
+        return {name: value for need in reversed(needs) for name, value in need.items()} | dict(given)
+
+
+@dataclass(frozen=True)
+class DataSettings(Section):
+    key = "data"
+    tokenizer: str = setting("bpe", "`bpe` (trained on the training split), `bytes`, or a Hugging Face name")
+    vocab_size: int = setting(1024, "Most tokens that `bpe` may have", least=257, most=1_000_000)
+    encoding: str = setting("utf-8", "Encoding of files that have no byte-order mark")
+
+
+@dataclass(frozen=True)
+class ModelSettings(Section):
+    key = "model"
+    layers: int = setting(4, "Transformer blocks", least=1, most=256)
+    width: int = setting(128, "Size of the hidden state", least=8, most=32_768)
+    heads: int = setting(2, "Attention heads", least=1)
+    kv_heads: int | None = setting(None, "Key-value heads; by default as many as `heads`", least=1)
+    feed_forward: int | None = setting(None, "Width of the gated feed-forward; by default 3 × `width`", least=1)
+    context: int = setting(256, "The window, in tokens", least=8, most=131_072)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.width % (2 * self.heads):
+            raise UserError(f"model.width is {self.width}, and must be a multiple of 2 × model.heads ({self.heads}).")
+        if self.heads % (self.kv_heads or self.heads):
+            raise UserError(f"model.kv_heads is {self.kv_heads}, and must divide model.heads ({self.heads}).")
+
+
+@dataclass(frozen=True)
+class ObjectiveSettings(Section):
+    key = "objective"
+    name: str = setting("card", "What is trained; `ar` is the autoregressive baseline", choices=("card", "ar"))
+    recipe: str = setting("paper", "How CARD learns to read masks", choices=("paper", "branch"))
+    tail_factor: float = setting(1.5, "λ: N masks fall among the last λN positions", _PAPER, least=1)
+    decay: float = setting(0.5, "p: how fast a mask's harm fades with distance", _PAPER, least=0, most=1)
+    smoothing: float = setting(1.0, "β: the larger, the more equal the weights", _PAPER, least=0.001, most=10_000)
+    branches: int = setting(10, "Side branches of masks in each sequence", _BRANCH, least=1, most=1024)
+    branch_weight: float = setting(0.3, "Weight of the branches' loss", _BRANCH, least=0, most=100)
+
+
+@dataclass(frozen=True)
+class TrainSettings(Section):
+    key = "train"
+    BUDGETS: ClassVar[tuple[str, ...]] = ("steps", "tokens", "epochs", "max_seconds")
+    steps: int | None = setting(None, "Budget in optimizer steps. Of several budgets the smallest holds", least=1)
+    tokens: int | None = setting(None, "Budget in tokens", least=1)
+    epochs: float | None = setting(None, "Budget in passes over the training split", above=0)
+    max_seconds: float | None = setting(None, "Budget in seconds; turned into steps early, and stored", above=0)
+    batch_size: int = setting(8, "Sequences in a step, over all workers", least=1, most=65_536)
+    learning_rate: float = setting(0.02, "Peak rate of Muon; Adam's rates are multiples of it", above=0, most=1)
+    weight_decay: float = setting(0.05, "Decoupled decay of the blocks' matrices", least=0, most=1)
+    seed: int = setting(0, "Seeds the weights, batches and masks", least=0, most=MAX_SEED)
+    workers: int | None = setting(None, "Ray Train workers; by default one a GPU, or one with every core", least=1)
+    checkpoint_every: int | None = setting(None, "Steps between checkpoints; by default three minutes", least=1)
+    precision: str = setting("auto", "Compute type; `auto` is bf16 where native", choices=("auto", "fp32", "bf16"))
+    compile: bool | None = setting(None, "Use `torch.compile`; by default on a GPU and for long runs")
+
+
+@dataclass(frozen=True)
+class DecodeSettings(Section):
+    key = "decode"
+    # These are the caller's: no study searches them, and no model stores them.
+    SAMPLING: ClassVar[tuple[str, ...]] = ("temperature", "top_p", "top_k", "seed")
+    mode: str = setting("exact", "How tokens are made", choices=("exact", "single", "threshold"))
+    threshold: float = setting(
+        0.9, "τ: a slot is fixed when its top probability exceeds it", _THRESHOLD, least=0, most=1
+    )
+    block_size: int = setting(16, "K: slots in a block", _THRESHOLD, least=1, most=256)
+    max_steps: int = setting(16, "Passes after which a block's open slots are all fixed", _THRESHOLD, least=1)
+    drafts: str = setting("auto", "Source of drafts", _EXACT, choices=("auto", "head", "copy", "masks"))
+    draft_length: int | None = setting(
+        None, "Drafts in a pass; by default the engine chooses", _EXACT, least=0, most=MAX_DRAFT_LENGTH
+    )
+    compile: bool | None = setting(None, "Build native kernels on a CPU; by default wherever that pays")
+    temperature: float = setting(0.8, "0 is greedy", least=0, most=100)
+    top_p: float = setting(1.0, "Keep the likeliest tokens up to this total probability", least=0, most=1)
+    top_k: int = setting(0, "Keep this many of the likeliest tokens; 0 keeps all", least=0, most=2**31)
+    seed: int | None = setting(None, "The same seed gives the same text", least=-MAX_SEED - 1, most=MAX_SEED)
+
+    def without_sampling(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name not in self.SAMPLING}
+
+
+@dataclass(frozen=True)
+class SweepSettings(Section):
+    key = "sweep"
+    training_trials: int = setting(6, "Short trainings that choose the `objective` settings", least=1, most=100_000)
+    trials: int = setting(12, "Decoding trials", least=2, most=100_000)
+    trial_share: float = setting(0.08, "Steps of a short training, as a share of a full one's", above=0, most=1)
+    head_share: float = setting(
+        0.5, "Steps of a draft head, as a share of its model's; 0 trains none", least=0, most=10
+    )
+    scored_tokens: int = setting(16_384, "Validation tokens that every trial is scored on", least=16)
+    timing_seconds: float = setting(0.6, "Time spent measuring each decoding trial's speed", above=0, most=3600)
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: DataSettings = field(default_factory=DataSettings)
+    model: ModelSettings = field(default_factory=ModelSettings)
+    objective: ObjectiveSettings = field(default_factory=ObjectiveSettings)
+    train: TrainSettings = field(default_factory=TrainSettings)
+    decode: DecodeSettings = field(default_factory=DecodeSettings)
+    sweep: SweepSettings = field(default_factory=SweepSettings)
+
+    @classmethod
+    def sections(cls) -> dict[str, Any]:
+        return {spec.name: spec.type for spec in fields(cls)}
+
+    @classmethod
+    def from_dict(cls, sections: Mapping[str, Mapping[str, Any]]) -> "Settings":
+        return cls(**{name: cls.sections()[name](**values) for name, values in sections.items()})
+
+    def changed(self, values: Mapping[str, Any]) -> "Settings":
+        """A copy with `values`, given by dotted key, in place."""
+        sections = asdict(self)
+        for key, value in values.items():
+            section, name = key.split(".")
+            sections[section][name] = value
+        return self.from_dict(sections)
+
+    def for_steps(self, steps: float) -> "Settings":
+        """A copy whose only budget is `steps`."""
+        budgets = {f"train.{name}": None for name in TrainSettings.BUDGETS}
+        return self.changed(budgets | {"train.steps": max(1, round(steps))})
+
+    def flat(self) -> dict[str, Any]:
+        """Every value by its dotted key."""
+        return {f"{key}.{name}": value for key, section in asdict(self).items() for name, value in section.items()}

@@ -1,0 +1,43 @@
+"""The two things that are trained: a new model, and a draft head for a frozen one."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from card.data.corpus import Corpus
+from card.models.bundle import Bundle
+from card.models.config import Architecture, HeadShape, ModelConfig
+from card.models.draft_head import DraftHead
+from card.models.transformer import Transformer
+from card.objectives import OBJECTIVES, draft
+from card.settings import Settings
+from card.training.loop import TrainingSummary, train
+
+_PAIRS = 16_381
+_UNROLLED_STEPS = 3
+
+
+def pretrain(settings: Settings, corpus: Corpus, folder: Path, device: torch.device) -> tuple[Bundle, TrainingSummary]:
+    tokenizer = corpus.tokenizer
+    shape = Architecture.of(settings.model, tokenizer.vocab_size)
+    torch.manual_seed(settings.train.seed)
+    model = Transformer(shape).to(device)
+    task = OBJECTIVES[settings.objective.name].task(settings.objective, shape)
+    summary = train(model, task, corpus.tokens("train"), shape, settings.train, folder)
+    decode = settings.decode.without_sampling()
+    config = ModelConfig(shape, settings.objective.name, tokenizer.start, tokenizer.hash, decode)
+    return Bundle(config, tokenizer, model), summary
+
+
+def adapt(base: Bundle, settings: Settings, corpus: Corpus, folder: Path) -> tuple[Bundle, TrainingSummary]:
+    """`base` with a new draft head. Its own weights do not change."""
+    shape = base.config.architecture
+    head_shape = HeadShape(shape.vocab_size, shape.width, 3 * shape.width, _PAIRS)
+    torch.manual_seed(settings.train.seed)
+    head = DraftHead(head_shape).to(base.transformer.norm.weight.device)
+    head.norm.load_state_dict(base.transformer.norm.state_dict())
+    task = draft.task(base.transformer, _UNROLLED_STEPS)
+    tokens = corpus.tokens("train", base.tokenizer)
+    summary = train(head, task, tokens, shape, settings.train, folder)
+    return replace(base, config=replace(base.config, draft_head=head_shape), head=head), summary

@@ -1,0 +1,1 @@
+"""What users run: one file a stage, over the workspace."""

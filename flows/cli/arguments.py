@@ -1,0 +1,128 @@
+"""The commands and their arguments."""
+
+import argparse
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from card.errors import UserError, nearest
+from card.presets import PRESETS
+
+_OVERRIDE = re.compile(r"\w[\w.-]*=")
+
+
+def _percent(text: str) -> float:
+    if not re.fullmatch(r"(\d+\.?\d*|\.\d+) ?%|0", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage. Write it with its sign, as in 1%")
+    return float(text.rstrip("%")) / 100
+
+
+def _positive(text: str) -> float:
+    if not re.fullmatch(r"\d+\.?\d*|\.\d+", text) or not float(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+    return float(text)
+
+
+_TEXT = "a text file, a folder, or the name of a prepared corpus"
+_ARGUMENTS: dict[str, tuple[str, dict[str, Any]]] = {
+    "[text]": ("text", {"nargs": "?", "metavar": "TEXT", "help": f"{_TEXT} (default: the built-in text)"}),
+    "text": ("text", {"metavar": "TEXT", "help": f"{_TEXT}; of a corpus, the test split is used"}),
+    "model": ("model", {"metavar": "MODEL", "help": "an alias, a run's name, or a model folder"}),
+    "[model]": ("model", {"nargs": "?", "default": "best", "metavar": "MODEL", "help": "default: best"}),
+    "study": ("study", {"metavar": "STUDY", "help": "a study's name"}),
+    "--model": ("--model", {"help": "search only the decoding settings of this model"}),
+    "--name": ("--name", {"help": "the same name continues it (default: a new one)"}),
+    "--note": ("--note", {"default": "", "help": "stored with the results"}),
+    "--trials": ("--trials", {"type": int, "metavar": "N", "help": "decoding trials; the same as sweep.trials=N"}),
+    "--budget": ("--budget", {"type": _percent, "metavar": "1%", "help": "quality to give up, at most (default: 1%%)"}),
+    "--alias": ("--alias", {"default": "best", "help": "default: best"}),
+    "--prompt": ("--prompt", {"default": "", "help": "text to continue (default: none)"}),
+    "--max-tokens": ("--max-tokens", {"type": int, "default": 128, "metavar": "N", "help": "default: 128"}),
+    "--stop": ("--stop", {"action": "append", "default": [], "help": "end before this text; may be repeated"}),
+    "--prompts": ("--prompts", {"metavar": "TEXT", "help": f"{_TEXT} (default: the model's own corpus)"}),
+    "--batch-size": ("--batch-size", {"type": int, "default": 1, "metavar": "N", "help": "concurrent requests"}),
+    "--seconds": ("--seconds", {"type": _positive, "default": 5.0, "help": "time spent measuring (default: 5)"}),
+    "--port 8000": ("--port", {"type": int, "default": 8000, "help": "default: 8000"}),
+    "--port 8501": ("--port", {"type": int, "default": 8501, "help": "default: 8501"}),
+}
+
+
+@dataclass(frozen=True)
+class Command:
+    summary: str
+    handler: str
+    arguments: tuple[str, ...] = ()
+    takes_settings: bool = True
+
+
+COMMANDS = {
+    "run": Command("prepare, train, sweep and promote", "studies:run", ("[text]", "--name", "--trials", "--note")),
+    "prepare": Command("tokenize, split and version text", "data:prepare", ("[text]",)),
+    "train": Command("train one model with Ray Train", "training:train", ("[text]", "--name", "--note")),
+    "adapt": Command("train a draft head for a model", "training:adapt", ("model", "[text]", "--name", "--note")),
+    "sweep": Command(
+        "search for speed and quality", "studies:sweep", ("[text]", "--model", "--name", "--trials", "--note")
+    ),
+    "promote": Command(
+        "point an alias at a study's best trial", "browse:promote", ("study", "--budget", "--alias"), False
+    ),
+    "eval": Command("score text in bits per byte", "models:evaluate", ("model", "text")),
+    "generate": Command("continue a prompt", "models:generate", ("model", "--prompt", "--max-tokens", "--stop")),
+    "bench": Command("time each decoding mode", "models:bench", ("model", "--prompts", "--batch-size", "--seconds")),
+    "serve": Command("host a model behind /v1/completions", "servers:serve", ("[model]", "--port 8000")),
+    "dashboard": Command("chart speed against quality", "servers:dashboard", ("--port 8501",), False),
+    "list": Command("list corpora, runs, studies and aliases", "browse:list_all", (), False),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    if not argv or argv[0] in ("-h", "--help"):
+        print(_overview())
+        raise SystemExit(0)
+    name, *rest = argv
+    if name not in COMMANDS:
+        raise UserError(f"There is no command {name!r}, and the command comes first. {nearest(name, COMMANDS)}")
+    command = COMMANDS[name]
+    parser = _parser(name, command)
+    valued = {flag for flag in parser._option_string_actions if flag not in ("--json", "-h", "--help")}
+    is_override = [
+        command.takes_settings and before not in valued and bool(_OVERRIDE.match(word)) and not os.path.exists(word)
+        for before, word in zip(["", *rest], rest, strict=False)
+    ]
+    args = parser.parse_intermixed_args([word for word, skip in zip(rest, is_override, strict=True) if not skip])
+    args.handler, args.overrides = command.handler, list(compress(rest, is_override))
+    return args
+
+
+def _parser(name: str, command: Command) -> _Parser:
+    epilog = "Settings follow as key=value, such as train.steps=500; docs/settings.md lists them."
+    parser = _Parser(
+        f"card {name}", description=command.summary, epilog=epilog * command.takes_settings, allow_abbrev=False
+    )
+    for key in command.arguments:
+        flag, options = _ARGUMENTS[key]
+        parser.add_argument(flag, **options)
+    if command.takes_settings:
+        parser.add_argument("--preset", help=f"{', '.join(PRESETS)} (default: demo, or small with a GPU)")
+        parser.add_argument("--config", type=Path, metavar="FILE.yaml", help="settings, nested or by dotted key")
+    parser.add_argument("--workspace", type=Path, metavar="FOLDER", help="default: CARD_WORKSPACE, or this folder")
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    return parser
+
+
+def _overview() -> str:
+    commands = "\n".join(f"  {name:<11}{command.summary}" for name, command in COMMANDS.items())
+    return (
+        "usage: card COMMAND [arguments] [key=value ...]\n\n"
+        f"Train, sweep, chart and serve CARD language models.\n\n{commands}\n\n"
+        "Start with `card run my-text.txt`. `card COMMAND --help` gives a command's arguments."
+    )

@@ -1,0 +1,35 @@
+"""The `card` command: parse, run one handler, print its report. Handlers are imported only when they run."""
+
+import json
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from importlib import import_module
+
+from card.errors import UserError
+from flows.cli.arguments import parse
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    stdout = sys.stdout
+    try:
+        args = parse(sys.argv[1:] if argv is None else argv)
+        args.stdout = stdout
+        module, function = args.handler.split(":")
+        # Whatever a library prints must not mix with the result.
+        with redirect_stdout(sys.stderr):
+            report = getattr(import_module(f"flows.cli.{module}"), function)(args)
+        print(json.dumps(report.fields) if args.json else report.text, file=stdout, flush=True)
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
+    except UserError as error:
+        print(f"card: {error}", file=sys.stderr)
+        return 2
+    except PermissionError as error:
+        print(f"card: {error.filename} is not open to this user. Check its permissions.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("\ncard: interrupted. The same command with this job's --name continues it.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    return 0

@@ -1,0 +1,99 @@
+"""`card eval`, `card generate` and `card bench`."""
+
+from argparse import Namespace
+from time import perf_counter
+
+import flows.bench
+from card import hardware
+from card.decoding.engine import MAX_BATCH
+from card.errors import UserError
+from card.language_model import LanguageModel
+from flows.cli.inputs import inputs
+from flows.cli.report import Report, printable, table
+from flows.config import Config
+from flows.console import say
+from flows.held_out import held_out_tokens
+from flows.workspace import Workspace
+from flows.workspace.registry import Registry
+
+
+def _load(args: Namespace) -> tuple[Workspace, Config, LanguageModel]:
+    workspace, config = inputs(args)
+    decode = config.given_in("decode")
+    model = LanguageModel(Registry(workspace).resolve(args.model), compile=decode.get("compile"))
+    model.settings(**decode)
+    return workspace, config, model
+
+
+def evaluate(args: Namespace) -> Report:
+    workspace, config, model = _load(args)
+    decode = config.given_in("decode")
+    score = model.score_tokens(held_out_tokens(workspace, args.text, config, model.tokenizer), **decode)
+    mode, size = model.settings(**decode).mode, int(score.bytes.sum())
+    fields = {
+        "bits_per_byte": score.bits_per_byte,
+        "perplexity": score.perplexity,
+        "tokens": score.tokens,
+        "bytes": size,
+    }
+    text = f"{score.bits_per_byte:.4f} bits/byte, perplexity {score.perplexity:.2f}, over {score.tokens:,} tokens in {mode} mode."
+    return Report(fields | {"mode": mode}, text)
+
+
+def generate(args: Namespace) -> Report:
+    _, config, model = _load(args)
+    decode = config.given_in("decode")
+    sequence = model.sequence(args.prompt, args.max_tokens, args.stop, **decode)
+    model.generate(max_tokens=4, **decode)  # The first passes allocate; `seconds` leaves that out.
+    pieces, started = [], perf_counter()
+    for piece in model.pieces(sequence):
+        pieces.append(piece)
+        if not args.json:
+            print(printable(piece) if args.stdout.isatty() else piece, end="", file=args.stdout, flush=True)
+    seconds, tokens = perf_counter() - started, len(sequence.generated)
+    if sequence.finish_reason == "length" and tokens < args.max_tokens:
+        say(f"\nStopped after {tokens} tokens: the model's context of {model.config.architecture.context} is full.")
+    fields = {"text": "".join(pieces), "tokens": tokens, "forwards": sequence.forwards, "seconds": seconds}
+    return Report(fields | {"finish_reason": sequence.finish_reason}, "")
+
+
+def bench(args: Namespace) -> Report:
+    if not 1 <= args.batch_size <= MAX_BATCH:
+        raise UserError(f"--batch-size is {args.batch_size}, and must be from 1 to {MAX_BATCH}.")
+    workspace, config, model = _load(args)
+    text = args.prompts or Registry(workspace).corpus_of(args.model)
+    tokens = held_out_tokens(workspace, text, config, model.tokenizer)
+    kernels, decode = model.engine.kernels, config.given_in("decode")
+    kernels.compile()
+    rows = flows.bench.bench(model, tokens, decode, args.seconds, args.batch_size)
+    headers = [
+        "mode",
+        "bits/byte",
+        "tokens/s",
+        "bytes/s",
+        "tokens/forward",
+        "first token",
+        "speed-up (quartiles)",
+        "acceptance by depth",
+    ]
+    layouts = [
+        "{mode}",
+        "{bits_per_byte:.3f}",
+        "{tokens_per_second:,.0f}",
+        "{bytes_per_second:,.0f}",
+        "{tokens_per_forward:.2f}",
+        "{milliseconds:.2f} ms",
+        "{speedup:.2f}× ({speedup_quartiles[0]:.2f}–{speedup_quartiles[1]:.2f})",
+    ]
+    cells = [
+        [
+            *(layout.format(**row, milliseconds=1000 * row["first_token_seconds"]) for layout in layouts),
+            " ".join(f"{share:.2f}" for share in row["acceptance"]),
+        ]
+        for row in rows
+    ]
+    machine, temperature = hardware.describe(kernels.device), model.settings(**decode).temperature
+    caption = f"{machine}; batch size {args.batch_size}, temperature {temperature:g}, {rows[0]['rounds']} rounds."
+    return Report(
+        {"rows": rows, "hardware": machine, "compiled": kernels.compiled}, f"{table(headers, cells, 1)}\n{caption}"
+    )

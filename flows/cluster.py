@@ -1,0 +1,113 @@
+"""The one place where Ray starts. Embedded, it listens on loopback only and calls nothing."""
+
+import logging
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from unittest.mock import patch
+
+from card.errors import UserError
+from flows.ports import LOOPBACK
+
+_OBJECT_STORE_BYTES = 200 * 2**20
+
+
+def is_embedded() -> bool:
+    return os.environ.get("RAY_ADDRESS", "local") in ("", "local")
+
+
+def configure() -> None:
+    """Ray reads these as it is imported, and its workers inherit them."""
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_UV_RUN_RUNTIME_ENV="0")
+    os.environ.update(RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.1", TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1")
+    # Tune would take Ctrl-C for the end of the search, and the study would go on to its next stage.
+    os.environ.update(TUNE_DISABLE_SIGINT_HANDLER="1")
+    # Tune's newer reporter prints failed trials whatever its verbosity.
+    os.environ.update(RAY_AIR_NEW_OUTPUT="0")
+    if is_embedded():
+        os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_AUTH_MODE="token")
+        os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+        # Without a token of ours, Ray would write one into the user's home.
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+
+
+@contextmanager
+def connected() -> Iterator[None]:
+    """Join `RAY_ADDRESS`, or run a private Ray for the length of the block. Import Ray only inside it."""
+    configure()
+    import ray
+    from ray._private import node, ray_constants
+
+    if ray.is_initialized():
+        yield
+        return
+    quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
+    # Socket paths are limited in length, so TMPDIR may be too deep for Ray.
+    with tempfile.TemporaryDirectory(prefix="card-ray-", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        try:
+            if not is_embedded():
+                try:
+                    ray.init(**quiet)
+                except ConnectionError as error:
+                    raise UserError(
+                        f"No Ray cluster answers at RAY_ADDRESS: {error} Start it, or unset RAY_ADDRESS."
+                    ) from None
+            elif ray_constants.ENABLE_RAY_CLUSTER:
+                raise RuntimeError(
+                    "Ray was imported before flows.cluster.configure(), and would listen on the network."
+                )
+            else:
+                # Even with its dashboard off, the API server probes cloud metadata addresses.
+                with patch.object(node.Node, "start_api_server"):
+                    ray.init(
+                        "local",
+                        include_dashboard=False,
+                        object_store_memory=_OBJECT_STORE_BYTES,
+                        _temp_dir=folder,
+                        **quiet,
+                    )
+            yield
+        finally:
+            ray.shutdown()
+
+
+def confine_serve_replica() -> None:
+    """Call while a replica is constructed: the gRPC port that it opens next would bind every interface."""
+    from ray.serve._private import replica
+
+    bind = replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, address: bind(server, address.replace("[::]", LOOPBACK))
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The cluster's GPUs and CPUs, and the CPUs of its largest node."""
+
+    gpus: int
+    cpus: int
+    node_cpus: int
+
+    @classmethod
+    def of_cluster(cls) -> "Capacity":
+        import ray
+
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        cpus = [int(node.get("CPU", 0)) for node in nodes]
+        return cls(sum(int(node.get("GPU", 0)) for node in nodes), sum(cpus), max(cpus))
+
+    @classmethod
+    def of_machine(cls) -> "Capacity":
+        """At most what an embedded Ray will have."""
+        import torch
+
+        return cls(torch.cuda.device_count(), os.cpu_count() or 1, os.cpu_count() or 1)
+
+    def for_each(self, workers: int) -> dict[str, float]:
+        """The resources of one of `workers`: a GPU if there are any, otherwise its share of the cores."""
+        kind, available = ("GPUs", self.gpus) if self.gpus else ("CPUs", self.cpus)
+        if workers > available:
+            raise UserError(f"train.workers is {workers}, but there are {available} {kind}. Ask for fewer.")
+        return {"GPU": 1} if self.gpus else {"CPU": min(self.node_cpus, self.cpus // workers)}

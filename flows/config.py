@@ -1,0 +1,121 @@
+"""From a preset, a YAML file and `key=value` overrides to checked settings."""
+
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf._utils import get_yaml_loader
+from omegaconf.errors import OmegaConfBaseException
+
+from card.data.documents import read_text
+from card.errors import UserError, nearest
+from card.presets import PRESETS
+from card.settings import Settings, TrainSettings
+
+_MAX_FILE_BYTES = 100_000
+_SYMBOLS = {
+    "objective.tail_factor": ("λ", "lambda", "lam"),
+    "objective.decay": ("p",),
+    "objective.smoothing": ("β", "beta"),
+    "decode.threshold": ("τ", "tau"),
+    "train.learning_rate": ("lr",),
+}
+
+
+@dataclass(frozen=True)
+class Config:
+    """`given` holds what the user set, by dotted key."""
+
+    settings: Settings
+    given: dict[str, Any]
+
+    def given_in(self, section: str) -> dict[str, Any]:
+        return _section(self.given, section)
+
+
+def load_config(preset: str | None, file: Path | None, overrides: Sequence[str]) -> Config:
+    given = dict(_flatten(read_yaml(file))) if file else {}
+    given |= map(_parse_override, overrides)
+    given = {key: checked_value(key, value) for key, value in given.items()}
+    preset = preset or _default_preset()
+    if preset not in PRESETS:
+        raise UserError(f"There is no preset {preset!r}. {nearest(preset, PRESETS)}")
+    sections = {name: dict(PRESETS[preset].get(name, {})) for name in Settings.sections()}
+    if any(given.get(f"train.{budget}") for budget in TrainSettings.BUDGETS):
+        sections["train"] |= dict.fromkeys(TrainSettings.BUDGETS)
+    for name, kind in Settings.sections().items():
+        sections[name] |= kind.with_needs(_section(given, name))
+    return Config(Settings.from_dict(sections), given)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise UserError(f"{path} does not exist. Give a YAML file.")
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise UserError(f"{path} is over the limit of {_MAX_FILE_BYTES:,} bytes. Give a YAML file of settings.")
+    try:
+        # OmegaConf's loader reads 1e-3 as a number and refuses a key given twice.
+        content = yaml.load(read_text(path), Loader=get_yaml_loader()) or {}
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{path} must hold `key: value` lines, such as `train.steps: 500`.")
+    return content
+
+
+def checked_value(key: str, value: Any) -> Any:
+    """`value` in the type of the setting `key`."""
+    known = Settings().flat()
+    if key not in known:
+        name = key.rpartition(".")[2].lower()
+        alike = [other for other in known if name in (other.partition(".")[2], *_SYMBOLS.get(other, ()))]
+        raise UserError(f"There is no setting {key}. {nearest(key, alike or known)}")
+    section, name = key.split(".")
+    kind = Settings.sections()[section]
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    try:
+        if isinstance(value, (list, dict)) or "${" in str(value):
+            raise ValueError
+        return OmegaConf.merge(OmegaConf.structured(kind), {name: value})[name]
+    except (OmegaConfBaseException, ValueError):
+        expected = str(kind.__annotations__[name])
+        words = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "a word"}
+        shown = "a list or mapping" if isinstance(value, (list, dict)) else repr(value)
+        raise UserError(f"{key} is {shown}, and must be {next(words[w] for w in words if w in expected)}.") from None
+
+
+def _parse_override(override: str) -> tuple[str, Any]:
+    key, _, text = override.partition("=")
+    try:
+        return key, yaml.load(text, Loader=get_yaml_loader())
+    except (yaml.YAMLError, RecursionError):
+        return key, text
+
+
+def _flatten(content: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in content.items():
+        if key in Settings.sections() and (value is None or isinstance(value, dict)):
+            yield from ((f"{key}.{name}", inner) for name, inner in (value or {}).items())
+        elif isinstance(value, dict):
+            raise UserError(f"There is no section {key}. {nearest(str(key), Settings.sections())}")
+        else:
+            yield str(key), value
+
+
+def _section(given: Mapping[str, Any], section: str) -> dict[str, Any]:
+    return {key.partition(".")[2]: value for key, value in given.items() if key.startswith(f"{section}.")}
+
+
+def _default_preset() -> str:
+    # PyTorch takes a second to import, so it is asked only where NVIDIA's driver is installed.
+    if shutil.which("nvidia-smi"):
+        import torch
+
+        if torch.cuda.is_available():
+            return "small"
+    return "demo"

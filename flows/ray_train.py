@@ -1,0 +1,89 @@
+"""Runs as one Ray Train job, with a progress bar."""
+
+import tempfile
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray.train
+import torch.distributed as dist
+from ray.train.backend import Backend
+from ray.train.collective import barrier, broadcast_from_rank_zero
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
+
+from card.errors import UserError
+from flows import cluster
+from flows.progress import progress_bars
+from flows.worker import execute
+from flows.workspace.runs import Run
+
+_RESTARTS = 2
+
+
+class _SharedDevices(Backend):
+    share_cuda_visible_devices = True
+
+
+@dataclass
+class _FileRendezvous(TorchConfig):
+    """Workers meet through a file in the workspace. PyTorch's TCP store would listen on every interface."""
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _SharedDevices
+
+
+class _Trainer(TorchTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        # Each starts an actor. We use no Ray Data; and on an embedded Ray, which ends with us anyway,
+        # the cleaner waits ten seconds for the API server that we do not start.
+        unused = {"DatasetsCallback"} | ({"PlacementGroupCleanerCallback"} if cluster.is_embedded() else set())
+        return [each for each in super()._create_default_callbacks() if type(each).__name__ not in unused]
+
+
+def train_runs(runs: Sequence[Run], workers: int | None) -> None:
+    """Carry out claimed runs, in order. A worker that dies is replaced, and goes on from the last checkpoint."""
+    capacity = cluster.Capacity.of_cluster()
+    workers = workers or max(1, min(capacity.gpus, runs[0].plan.settings.train.batch_size))
+    resources = capacity.for_each(workers)
+    scaling = ray.train.ScalingConfig(num_workers=workers, use_gpu="GPU" in resources, resources_per_worker=resources)
+    with tempfile.TemporaryDirectory(prefix=".ray-", dir=runs[0].folder) as scratch, progress_bars(runs):
+        restarts = ray.train.FailureConfig(max_failures=_RESTARTS)
+        trainer = _Trainer(
+            _work,
+            train_loop_config={"runs": runs, "scratch": scratch},
+            torch_config=_FileRendezvous(),
+            scaling_config=scaling,
+            run_config=ray.train.RunConfig(name=runs[0].name, storage_path=scratch, failure_config=restarts),
+        )
+        try:
+            trainer.fit()
+        except ray.train.TrainingFailedError as error:
+            next(run for run in runs if run.result is None).fail(str(error))
+            raise
+    for run in runs:
+        if cause := run.error:
+            raise UserError(cause)
+
+
+def _work(config: dict[str, Any]) -> None:
+    context, device, runs = ray.train.get_context(), get_device(), config["runs"]
+    rank, workers = context.get_world_rank(), context.get_world_size()
+    if any(run.error for run in runs):
+        return
+    if workers > 1:
+        meeting = broadcast_from_rank_zero(Path(config["scratch"], uuid.uuid4().hex))
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, store=dist.FileStore(str(meeting), workers), rank=rank, world_size=workers)
+    for run in [run for run in runs if run.result is None]:
+        try:
+            execute(run, device)
+        except UserError as error:
+            # Another attempt would end the same way. Only a restart frees workers that wait for this one.
+            run.fail(str(error))
+            if workers == 1:
+                return
+            raise
+        barrier()

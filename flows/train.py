@@ -1,0 +1,43 @@
+"""`card train` and `card adapt`: one Ray Train job each."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from card.data.corpus import Corpus
+from card.errors import UserError
+from card.settings import Settings
+from card.training.schedule import counted_steps
+from flows import cluster
+from flows.workspace import Workspace
+from flows.workspace.jobs import Plan
+from flows.workspace.runs import Run
+
+
+def check_training(settings: Settings) -> None:
+    """Refuse, before anything is written, a training that could not start."""
+    train = settings.train
+    counted_steps(train, settings.model.context, corpus_tokens=1)
+    if (train.workers or 1) > train.batch_size:
+        raise UserError(f"train.workers is {train.workers}, above train.batch_size ({train.batch_size}). Raise that.")
+    if train.workers and cluster.is_embedded():
+        cluster.Capacity.of_machine().for_each(train.workers)
+
+
+def plan_for(workspace: Workspace, settings: Settings, corpus: Corpus, base: Path | None = None) -> Plan:
+    settings = replace(settings, data=corpus.settings)
+    return Plan(
+        settings, workspace.stored_path(corpus.folder), corpus.content_hash, base and workspace.stored_path(base)
+    )
+
+
+def train(runs: Sequence[tuple[Run, Plan]], note: str) -> None:
+    """Bring each run to its end, in one Ray Train job. Finished runs cost nothing."""
+    with ExitStack() as stack:
+        claimed = [stack.enter_context(run.claimed(plan, note)) for run, plan in runs]
+        if unfinished := [run for run in claimed if run.result is None]:
+            with cluster.connected():
+                from flows.ray_train import train_runs
+
+                train_runs(unfinished, workers=runs[0][1].settings.train.workers)

@@ -1,0 +1,47 @@
+"""One writer at a time, under a lock that dies with its process."""
+
+import fcntl
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from card.errors import UserError
+
+_FILE_NAME = ".lock"
+# Long enough to outlast a reader's glance in `is_locked`.
+_GLANCE_SECONDS = 0.2
+
+
+@contextmanager
+def locked(folder: Path, patience: float = _GLANCE_SECONDS) -> Iterator[None]:
+    """Hold `folder`. If another still holds it after `patience` seconds, say who."""
+    folder.mkdir(parents=True, exist_ok=True)
+    deadline = time.monotonic() + patience
+    with (folder / _FILE_NAME).open("a+") as file:
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    file.seek(0)
+                    raise UserError(f"{folder} is in use by {file.read()}. Wait for it, or use another name.") from None
+                time.sleep(0.02)
+        file.truncate(0)
+        file.write(f"process {os.getpid()} on {socket.gethostname()}")
+        file.flush()
+        yield
+
+
+def is_locked(folder: Path) -> bool:
+    try:
+        with (folder / _FILE_NAME).open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
+        return True
+    return False

@@ -1,0 +1,1 @@
+"""Search spaces, the Ray Tune and Optuna driver, fronts and selection."""
