@@ -36,10 +36,8 @@ def _follow(run: Run, done: threading.Event) -> None:
             over = done.wait(_POLL_SECONDS) or run.result is not None
             if progress := run.metrics.latest():
                 left = _seconds_left(progress, run.plan.settings.train.max_seconds or 0)
-                rate = progress.tokens / progress.seconds
-                text[0] = (
-                    f"step {progress.step}, loss {progress.loss:.3f}, {rate:,.0f} tokens/s, {tqdm.format_interval(left)} left"
-                )
+                rate, clock = progress.tokens / progress.seconds, tqdm.format_interval(left)
+                text[0] = f"step {progress.step}, loss {progress.loss:.3f}, {rate:,.0f} tokens/s, {clock} left"
                 bar.n = progress.seconds / (progress.seconds + left)
                 bar.update(0)
             if over:

@@ -115,10 +115,10 @@ def _search(stage: "Stage", study: Study) -> list[Trial]:
 
 
 def _announce(trial: Trial) -> None:
-    if trial.outcome is None:
+    if (found := trial.outcome) is None:
         figures = f"failed: {trial.error}"
     elif trial.stage == TRAINING:
-        figures = f"{trial.outcome.bits_per_byte:.3f} bits/byte ({trial.outcome.parallel_bits_per_byte:.3f} at four tokens a pass)"
+        figures = f"{found.bits_per_byte:.3f} bits/byte ({found.parallel_bits_per_byte:.3f} at four tokens a pass)"
     else:
-        figures = f"{trial.outcome.bits_per_byte:.3f} bits/byte, {trial.outcome.tokens_per_second:,.0f} tokens/s"
+        figures = f"{found.bits_per_byte:.3f} bits/byte, {found.tokens_per_second:,.0f} tokens/s"
     say(f"  trial {trial.number:<3} {trial.label:<36} {figures}")

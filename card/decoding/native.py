@@ -49,7 +49,7 @@ def weights_of(module: nn.Module) -> dict[str, Tensor]:
 
 
 def ensure_built(builds: Iterable[Build]) -> None:
-    """Compile what the cache lacks, side by side. Each build has its own process, as the compiler is not thread-safe."""
+    """Compile what the cache lacks, side by side. Each build gets a process: the compiler is not thread-safe."""
     missing = [build for build in builds if not build.path.exists()]
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         list(pool.map(_build, missing))

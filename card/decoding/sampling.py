@@ -4,6 +4,7 @@ There is no random state: noise is a hash of (seed, position, token). So a reque
 neither on its neighbours in the batch nor on how many tokens each pass made.
 """
 
+import hashlib
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,11 @@ class Sampling(NamedTuple):
     coupled: Tensor
 
 
+def scrambled(seed: int) -> int:
+    """The 63 bits that `Sampling.seed` needs: unrelated for neighbouring seeds."""
+    return int.from_bytes(hashlib.blake2b(str(seed).encode(), digest_size=8).digest()) >> 1
+
+
 def _mix(x: Tensor) -> Tensor:
     """A bijection of 32-bit integers with full avalanche. Its products stay within int64."""
     x = (x ^ (x >> 16)) * 0x21F0AAAD & _LOW_32
@@ -31,9 +37,9 @@ def _mix(x: Tensor) -> Tensor:
 
 
 def _key(seed: Tensor, positions: Tensor, stream: Tensor | int) -> Tensor:
-    """32 random bits for each of `positions` [B, R]."""
-    low, high = (seed & _LOW_32)[:, None], ((seed >> 32) & _LOW_32)[:, None]
-    return _mix(_mix(_mix(3 * positions + stream + 1) ^ low) ^ high)
+    """32 random bits for each of `positions` [B, R]. Each nested `_mix` would make compiling eight times slower."""
+    offset, stride = (seed & _LOW_32)[:, None], (seed >> 31 | 1)[:, None]
+    return _mix((3 * positions + stream) * stride + offset & _LOW_32)
 
 
 def _uniform(bits: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import secrets
 from dataclasses import dataclass
 
 from card.data.tokenizer import Tokenizer
+from card.decoding.sampling import scrambled
 from card.decoding.text import TextStream
 from card.errors import UserError
 from card.settings import DecodeSettings
@@ -42,7 +43,7 @@ class Sequence:
         self.request, self.settings = request, request.settings
         self.tokens = list(request.prompt)
         self.limit = min(len(self.tokens) + request.max_tokens, context)
-        self.seed = secrets.randbits(63) if self.settings.seed is None else self.settings.seed
+        self.seed = secrets.randbits(63) if self.settings.seed is None else scrambled(self.settings.seed)
         self.text = TextStream(tokenizer.pieces, request.stop)
         self.finish_reason: str | None = None if request.max_tokens else "length"
         self.forwards = 0

@@ -69,7 +69,7 @@ def score(
 
 
 def token_nats(model: Transformer, windows: Tensor, settings: DecodeSettings) -> Tensor:
-    """−log q [B, L] of each token of `windows` [B, L+1] after the first, where q is what the decoder samples it from."""
+    """−log q [B, L] of each token of `windows` [B, L+1] after the first, where the decoder samples it from q."""
     if settings.mode == "threshold":
         return _replay_threshold(model, windows, settings)
     return _surprise(model.output(model(windows[:, :-1])).log_softmax(-1), windows[:, 1:])

@@ -9,7 +9,7 @@ from card.settings import TrainSettings
 # The rate is flat for this share of a run. A budget in seconds becomes steps within it, so a
 # second run given those steps follows the same rates.
 _FLAT_SHARE = 0.3
-_TIMED_SHARE = 0.2
+_TIMED_SHARE = 0.25
 _COLD_STEPS = 2
 
 
@@ -36,7 +36,9 @@ class Schedule:
 
     def rate_scale(self, step: int) -> float:
         """Flat, then falling linearly to zero."""
-        return 1.0 if self.steps is None else min(1.0, (1 - step / self.steps) / (1 - _FLAT_SHARE))
+        if self.steps is None or step <= _COLD_STEPS:
+            return 1.0
+        return min(1.0, (1 - step / self.steps) / (1 - _FLAT_SHARE))
 
     def observe(self, step: int, seconds: float) -> None:
         """Note that `step` steps took `seconds`; once enough are timed, turn the seconds into steps."""
@@ -47,9 +49,9 @@ class Schedule:
             estimate = step
         elif self.warm_since is not None:
             first_step, first_seconds = self.warm_since
-            if seconds - first_seconds >= _TIMED_SHARE * (self.max_seconds - first_seconds):
-                pace = (seconds - first_seconds) / (step - first_step)
-                estimate = step + int(0.98 * (self.max_seconds - seconds) / pace)
+            pace = (seconds - first_seconds) / (step - first_step)
+            expected = step + int(0.98 * (self.max_seconds - seconds) / pace)
+            estimate = expected if step >= _TIMED_SHARE * min(expected, self.steps or expected) else None
         elif step >= _COLD_STEPS:
             self.warm_since = step, seconds
         if estimate is not None:

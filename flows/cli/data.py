@@ -13,5 +13,6 @@ def prepare(args: Namespace) -> Report:
     name, counts = corpus.folder.parent.name, corpus.token_counts
     fields = {"corpus": name, "version": corpus.folder.name, "path": str(corpus.folder), "documents": corpus.documents}
     sizes = ", ".join(f"{count:,} {split}" for split, count in counts.items())
-    text = f"Corpus {corpus.label}: {corpus.documents:,} document(s); tokens: {sizes}.\nNext: {next_command(args, 'run', corpus.label)}"
+    text = f"Corpus {corpus.label}: {corpus.documents:,} document(s); tokens: {sizes}."
+    text += f"\nNext: {next_command(args, 'run', corpus.label)}"
     return Report(fields | {f"{split}_tokens": count for split, count in counts.items()}, text)

@@ -36,8 +36,8 @@ def evaluate(args: Namespace) -> Report:
         "tokens": score.tokens,
         "bytes": size,
     }
-    text = f"{score.bits_per_byte:.4f} bits/byte, perplexity {score.perplexity:.2f}, over {score.tokens:,} tokens in {mode} mode."
-    return Report(fields | {"mode": mode}, text)
+    text = "{bits_per_byte:.4f} bits/byte, perplexity {perplexity:.2f}, over {tokens:,} tokens".format(**fields)
+    return Report(fields | {"mode": mode}, f"{text} in {mode} mode.")
 
 
 def generate(args: Namespace) -> Report:

@@ -78,8 +78,9 @@ def _study_report(study: Study) -> Report:
         card, ar = (Run(study.workspace, names[role]).finished_result for role in ("winner", "baseline"))
         gap = fields["gap_to_baseline"] = card["bits_per_byte"] / ar["bits_per_byte"] - 1
         text += (
-            f"\n\nAfter {ar['tokens']:,} training tokens each, CARD is {abs(gap):.1%} {'worse' if gap > 0 else 'better'} than "
-            f"the autoregressive baseline: {card['bits_per_byte']:.3f} against {ar['bits_per_byte']:.3f} bits/byte on the "
+            f"\n\nAfter {ar['tokens']:,} training tokens each, CARD is {abs(gap):.1%} "
+            f"{'worse' if gap > 0 else 'better'} than the autoregressive baseline:\n"
+            f"{card['bits_per_byte']:.3f} against {ar['bits_per_byte']:.3f} bits/byte on the "
             f"test split, in {card['train_seconds']:.0f} s against {ar['train_seconds']:.0f} s, with one seed."
         )
     return Report(fields, text)

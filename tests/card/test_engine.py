@@ -1,0 +1,224 @@
+"""The edges that every decoding mode must get right."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+import torch
+
+import card
+from card import hardware
+from card.decoding.engine import Engine
+from card.decoding.sequence import Request
+from card.errors import UserError
+from card.models.linear import packable
+from card.settings import DecodeSettings
+from tests.models import random_bundle
+
+MODES = {
+    "single": {"mode": "single"},
+    "threshold": {"mode": "threshold", "threshold": 0.3, "block_size": 5, "max_steps": 2},
+    "head": {"drafts": "head", "draft_length": 4},
+    "copy": {"drafts": "copy", "draft_length": 4},
+    "masks": {"drafts": "masks", "draft_length": 4},
+    "planned": {},
+}
+
+
+@pytest.fixture(params=MODES.values(), ids=MODES)
+def mode(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def letters():
+    """Flat distributions, so that with shared noise most drafts stand and blocks are long."""
+    return Engine(random_bundle(6, sharpness=0.25), False)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models") / "model"
+    random_bundle(sharpness=0.25).save(folder)
+    return card.load(folder, "cpu", compile=False)
+
+
+def endless(engine, mode, seed, length=40, **changes):
+    request = Request((0, 1), length, DecodeSettings(seed=seed, **mode), fixed_length=True)
+    return engine.run([replace(request, **changes)])[0]
+
+
+def test_the_fixtures_make_several_tokens_a_pass(letters):
+    for name in "threshold", "head":
+        assert endless(letters, MODES[name], seed=0).forwards < 20
+
+
+def test_an_end_token_ends_the_text_wherever_it_falls(letters, mode):
+    for seed in range(12):
+        whole, ended = endless(letters, mode, seed).generated, endless(letters, mode, seed, fixed_length=False)
+        assert (ended.generated, ended.finish_reason) == (whole[: whole.index(0)], "stop")
+
+
+def test_a_stop_string_ends_the_text_wherever_it_falls(letters, mode):
+    whole = endless(letters, mode, seed=1).text.take(final=True)
+    for start in range(24):
+        stop = whole[start : start + 4]
+        sequence = letters.accept(Request((0, 1), 40, DecodeSettings(seed=1, **mode), (stop, "zz"), fixed_length=True))
+        letters.submit(sequence)
+        streamed = ""
+        while sequence.finish_reason is None:
+            letters.step()
+            streamed += sequence.text.take(final=sequence.finish_reason is not None)
+        assert (streamed, sequence.finish_reason) == (whole[: whole.index(stop)], "stop")
+        assert len(sequence.generated) == whole.index(stop) + 4
+
+
+def test_any_max_tokens_gives_a_prefix_of_the_same_text(letters, mode):
+    whole = endless(letters, mode, seed=2).generated
+    for length in range(13):
+        sequence = endless(letters, mode, seed=2, length=length)
+        assert (sequence.generated, sequence.finish_reason) == (whole[:length], "length")
+
+
+def test_the_context_can_be_filled_but_a_prompt_is_never_cut(model, mode):
+    for size in 55, 62:
+        generation = model.generate("a" * size, 100, seed=0, **mode)
+        assert (generation.tokens, generation.finish_reason) == (63 - size, "length")
+    for size in 63, 64, 500:
+        with pytest.raises(UserError, match="context of 64"):
+            model.generate("a" * size, 1, **mode)
+
+
+def test_an_empty_prompt_is_the_start_token(model, mode):
+    sequence = model.sequence("", 9, seed=0, **mode)
+    assert sequence.tokens == [model.tokenizer.start]
+    assert "".join(model.pieces(sequence)) == model.tokenizer.decode(sequence.generated)
+    assert len(sequence.generated) == 9
+
+
+def test_a_typed_special_token_is_text(model, mode):
+    prompt = "[MASK]<|mask|><|start|>"
+    sequence = model.sequence(prompt, 3, seed=0, **mode)
+    list(model.pieces(sequence))
+    assert model.tokenizer.decode(sequence.tokens[: 1 + len(prompt)]) == prompt
+    assert max(sequence.tokens) < model.config.architecture.mask_token
+
+
+def test_a_character_split_across_tokens_is_streamed_whole(model, mode):
+    whole_characters = 0
+    for seed in range(8):
+        sequence = model.sequence("", 60, seed=seed, **mode)
+        text = "".join(model.pieces(sequence))
+        assert text == model.tokenizer.decode(sequence.generated) == model.generate("", 60, seed=seed, **mode).text
+        whole_characters += sum("\x7f" < character != "\ufffd" for character in text)
+    assert whole_characters > 0
+
+
+def test_rows_left_in_the_cache_are_never_seen(mode):
+    engine = Engine(random_bundle(6), False)
+    expected = endless(engine, mode, seed=3).generated
+    sequence = engine.accept(Request((0, 1), 40, DecodeSettings(seed=3, **mode), fixed_length=True))
+    engine.submit(sequence)
+    while sequence.finish_reason is None:
+        for lane in engine._lanes.values():
+            lane._store[..., sequence.cached :, :] = 1000.0
+        engine.step()
+    assert sequence.generated == expected
+
+
+def mixed_requests(count, vocab_size=6):
+    chance = random.Random(0)
+    for seed in range(count):
+        own = {
+            "temperature": chance.choice([0, 0.7, 1.2]),
+            "top_k": chance.choice([0, 0, 3]),
+            "top_p": chance.choice([1, 1, 0.8]),
+        }
+        mode = chance.choice(list(MODES.values()))
+        if "block_size" in mode:
+            mode = mode | {"block_size": chance.randint(1, 9), "threshold": chance.random()}
+        prompt = (0, *chance.choices(range(vocab_size), k=chance.choice([0, 3, 20, 90])))
+        yield Request(
+            prompt, chance.randint(1, 90), DecodeSettings(seed=seed, **own, **mode), fixed_length=seed % 4 > 0
+        )
+
+
+def test_no_result_depends_on_who_joins_or_leaves():
+    bundle, chance, requests = random_bundle(6, context=128), random.Random(1), list(mixed_requests(60))
+    alone = [Engine(bundle, False).run([request])[0].generated for request in requests]
+    engine, sequences = Engine(bundle, False, max_batch=20), []
+    for request in requests:
+        engine.submit(sequence := engine.accept(request))
+        sequences.append(sequence)
+        for _ in range(chance.randrange(3)):
+            engine.step()
+        if chance.random() < 0.2:
+            engine.cancel(chance.choice(sequences))
+    engine.finish(sequences)
+    assert {"cancelled", "stop", "length"} == {sequence.finish_reason for sequence in sequences}
+    for sequence, expected in zip(sequences, alone, strict=True):
+        assert (
+            sequence.generated == expected[: len(sequence.generated) if sequence.finish_reason == "cancelled" else None]
+        )
+
+
+def assert_same_texts(engine, reference):
+    requests = list(mixed_requests(60))
+    expected = [sequence.generated for sequence in reference.run(requests)]
+    assert [sequence.generated for sequence in engine.run(requests)] == expected
+    assert [engine.run([request])[0].generated for request in requests] == expected
+
+
+@pytest.mark.skipif(
+    not hardware.can_compile() or not packable(random_bundle(6).transformer), reason="needs g++ and fbgemm"
+)
+def test_native_code_gives_the_same_texts_and_is_cached(tmp_path, monkeypatch):
+    monkeypatch.setenv("CARD_CACHE", str(tmp_path))
+    bundle = random_bundle(6, context=128)
+    assert not Engine(bundle).kernels.compiled
+    engine = Engine(bundle, compile=True)
+    assert engine.kernels.compiled
+    assert_same_texts(engine, Engine(bundle, False))
+    assert Engine(bundle).kernels.compiled
+
+    def unseeded(engine):
+        monkeypatch.setattr("secrets.randbits", random.Random(0).getrandbits)
+        requests = [Request((0,), 50, DecodeSettings(draft_length=k), fixed_length=True) for k in (1, 3, 3, 8)]
+        return [sequence.generated for sequence in engine.run(requests)]
+
+    assert unseeded(engine) == unseeded(Engine(bundle, False))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_graphs_give_the_same_texts():
+    bundle = random_bundle(6, context=128)
+    on_gpu = replace(bundle, transformer=bundle.transformer.cuda(), head=bundle.head.cuda())
+    assert_same_texts(Engine(on_gpu), Engine(random_bundle(6, context=128), False))
+
+
+def test_threads_can_share_a_model(model):
+    def text(seed):
+        return model.generate("ab", 30, seed=seed).text
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(text, range(18))) == [text(seed) for seed in range(18)]
+
+
+def test_a_stream_that_is_dropped_frees_its_slot(model):
+    stream = model.stream("a", 50, seed=0)
+    next(stream)
+    assert any(lane.sequences for lane in model.engine._lanes.values())
+    stream.close()
+    assert not any(lane.sequences for lane in model.engine._lanes.values())
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"mode": "threshold"}, "no threshold mode"), ({"drafts": "masks"}, "masks"), ({"drafts": "head"}, "card adapt")],
+)
+def test_a_model_refuses_what_it_cannot_do_and_still_decodes_exactly(settings, cause):
+    engine = Engine(random_bundle(6, head=False, objective="ar"), False)
+    with pytest.raises(UserError, match=cause):
+        endless(engine, settings, seed=0)
+    assert endless(engine, {}, seed=0).generated == endless(engine, MODES["single"], seed=0).generated

@@ -1,0 +1,132 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from card.data.corpus import Corpus
+from card.data.splits import SplitPlan
+from card.decoding.engine import Engine
+from card.errors import UserError
+from card.metrics.likelihood import score
+from card.metrics.speed import Contender, held_out_prompts, measure
+from card.models.bundle import Bundle
+from card.presets import PRESETS
+from card.settings import DecodeSettings, Settings
+from card.training import jobs, loop
+from card.training.metrics_log import MetricsLog
+from card.training.optimizer import Optimizer, orthogonalize
+from card.training.schedule import Schedule
+from tests.models import real_text
+
+SMOKE = Settings.from_dict(PRESETS["smoke"])
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    return Corpus.write(
+        tmp_path_factory.mktemp("data") / "corpus", [real_text()], SplitPlan.survey([real_text()]), SMOKE.data
+    )
+
+
+@pytest.fixture
+def pretrain(corpus, tmp_path):
+    def run(folder, settings=SMOKE):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        return jobs.pretrain(settings, corpus, tmp_path / folder, CPU)
+
+    return run
+
+
+def same_weights(first, second):
+    return all(map(torch.equal, first.transformer.parameters(), second.transformer.parameters()))
+
+
+@pytest.mark.parametrize(
+    "objective", [{"objective.name": "ar"}, {"objective.recipe": "paper"}, {"objective.recipe": "branch"}]
+)
+@pytest.mark.parametrize("precision", ["fp32", "auto"])
+def test_training_beats_token_frequencies_on_held_out_text(pretrain, corpus, tmp_path, objective, precision):
+    bundle, _ = pretrain("run", SMOKE.changed(objective | {"train.precision": precision, "train.steps": 80}))
+    bundle.save(tmp_path / "model")
+    loaded, held_out = Bundle.load(tmp_path / "model", CPU), corpus.tokens("test")
+    counts = np.bincount(corpus.tokens("train"), minlength=corpus.tokenizer.vocab_size) + 1
+    by_frequency = -np.log(counts / counts.sum())[held_out].mean()
+    assert (
+        math.log(score(loaded.transformer, loaded.tokenizer, held_out, DecodeSettings()).perplexity)
+        < by_frequency - 0.5
+    )
+
+
+def test_an_interrupted_run_ends_with_the_same_weights(pretrain, tmp_path, monkeypatch):
+    settings = SMOKE.changed({"train.checkpoint_every": 7, "objective.recipe": "paper"})
+    unbroken, _ = pretrain("unbroken", settings)
+    step, calls = Optimizer.step, []
+
+    def dying_step(self, rate):
+        calls.append(rate)
+        if len(calls) == 19:
+            raise KeyboardInterrupt
+        step(self, rate)
+
+    monkeypatch.setattr(Optimizer, "step", dying_step)
+    monkeypatch.setattr(loop, "_LOG_SECONDS", 0)
+    with pytest.raises(KeyboardInterrupt):
+        pretrain("broken", settings)
+    resumed, _ = pretrain("broken", settings)
+    assert len(calls) == 19 + 40 - 14
+    assert same_weights(unbroken, resumed)
+    assert [progress.step for progress in MetricsLog(tmp_path / "broken").read()] == list(range(1, 41))
+    assert not same_weights(unbroken, pretrain("other seed", settings.changed({"train.seed": 1}))[0])
+
+
+def test_a_run_in_seconds_repeats_from_its_steps(pretrain):
+    timed, summary = pretrain("timed", SMOKE.changed({"train.steps": None, "train.max_seconds": 1.0}))
+    assert same_weights(timed, pretrain("counted", SMOKE.for_steps(summary.steps))[0])
+
+
+@given(st.floats(0.005, 2), st.floats(0, 15), st.none() | st.integers(1, 3000))
+def test_seconds_become_steps_that_give_the_same_rates(pace, compile_seconds, cap):
+    schedule, rates = Schedule(cap, max_seconds=10.0), []
+    while not schedule.finished(len(rates)):
+        rates.append(schedule.rate_scale(len(rates)))
+        schedule.observe(len(rates), compile_seconds + pace * len(rates))
+    assert compile_seconds + pace * (len(rates) - 1) <= 10 or len(rates) == 1
+    assert len(rates) == cap or compile_seconds + pace * (len(rates) + 1) > 9.7
+    assert rates == [Schedule(len(rates), None).rate_scale(step) for step in range(len(rates))]
+
+
+def test_divergence_stops_the_run_and_writes_no_checkpoint(pretrain, tmp_path, monkeypatch):
+    monkeypatch.setattr("card.training.optimizer.orthogonalize", lambda matrices, _: matrices * math.nan)
+    with pytest.raises(UserError, match="diverged"):
+        pretrain("run", SMOKE.changed({"train.checkpoint_every": 5}))
+    assert not list((tmp_path / "run").glob("*.pt"))
+
+
+@pytest.mark.parametrize("shape", [(2, 16, 48), (2, 48, 16)])
+def test_orthogonalize_keeps_directions_and_levels_the_spectrum(shape):
+    matrices = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
+    spectrum = left.mT @ orthogonalize(matrices, torch.float32) @ right.mT
+    assert (spectrum - torch.eye(16)).abs().max() < 0.35
+
+
+def test_adapting_teaches_the_head_and_leaves_the_model_alone(pretrain, corpus, tmp_path):
+    base, _ = pretrain("base")
+    base.transformer.requires_grad_(False)
+    before = [weight.clone() for weight in base.transformer.parameters()]
+    prompts = held_out_prompts(corpus.tokens("test"), base.tokenizer.start, 128, 16)
+
+    def acceptance(steps):
+        adapted, _ = jobs.adapt(base, SMOKE.for_steps(steps), corpus, tmp_path)
+        engine = Engine(replace(adapted, head=adapted.head.requires_grad_(False)), compile=False)
+        return measure([Contender(engine, DecodeSettings(draft_length=2, seed=0))], prompts, 48, 1e-9, 4)[0].acceptance[
+            0
+        ]
+
+    assert acceptance(1) < 0.4 < 0.6 < acceptance(80)
+    assert all(map(torch.equal, before, base.transformer.parameters()))

@@ -1,0 +1,94 @@
+"""Running `card`, in this process or in one of its own."""
+
+import contextlib
+import io
+import json
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from ipaddress import ip_address
+
+from flows.cli.main import main
+
+CARD = [sys.executable, "-m", "flows.cli"]
+_OWN_NETWORK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+
+def call(*words):
+    """(exit status, standard output, standard error)"""
+    with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
+        status = main([str(word) for word in words])
+    return status, out.getvalue(), err.getvalue()
+
+
+def result(*words):
+    status, out, err = call(*words, "--json")
+    assert status == 0, err
+    return json.loads(out)
+
+
+def can_isolate():
+    tools = all(map(shutil.which, ["unshare", "ip", "strace"]))
+    return tools and subprocess.run([*_OWN_NETWORK, "strace", "true"], capture_output=True).returncode == 0
+
+
+def isolated(command, log):
+    """`command` on a network of its own that has only loopback, with its socket calls traced into `log`."""
+    calls = "trace=connect,bind,listen,sendto,sendmsg,sendmmsg"
+    return [
+        *_OWN_NETWORK,
+        "strace",
+        "-f",
+        "-yy",
+        "--seccomp-bpf",
+        "-s0",
+        "-e",
+        calls,
+        "-o",
+        str(log),
+        *map(str, command),
+    ]
+
+
+def beyond_loopback(log):
+    """The traced calls that reach for, or listen on, another address."""
+    found, addressed = [], 0
+    for line in log.read_text().splitlines():
+        for address in map(ip_address, re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', line)):
+            addressed += 1
+            if not (getattr(address, "ipv4_mapped", None) or address).is_loopback:
+                found.append(line)
+    assert addressed, "nothing was traced"
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def serving(words, health_path):
+    """Yields (address, process) of a `card` server once it answers, and stops it afterwards."""
+    port = free_port()
+    process = subprocess.Popen([*CARD, *map(str, words), "--port", str(port)])
+    try:
+        deadline = time.monotonic() + 180
+        while True:
+            assert process.poll() is None
+            assert time.monotonic() < deadline
+            with (
+                contextlib.suppress(OSError),
+                urllib.request.urlopen(f"http://127.0.0.1:{port}{health_path}", timeout=10),
+            ):
+                break
+            time.sleep(0.2)
+        yield f"http://127.0.0.1:{port}", process
+    finally:
+        process.send_signal(signal.SIGTERM)
+        process.wait(60)

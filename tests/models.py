@@ -1,0 +1,58 @@
+"""Small models with every weight random, so that no test passes because a projection is zero."""
+
+from functools import cache
+from importlib.metadata import distribution
+
+import torch
+
+from card.data.tokenizer import Tokenizer
+from card.models.bundle import Bundle
+from card.models.config import Architecture, HeadShape, ModelConfig
+from card.models.draft_head import DraftHead
+from card.models.transformer import Transformer
+from card.settings import DataSettings
+
+
+@cache
+def real_text(size=120_000):
+    files = sorted(file for file in distribution("networkx").files if file.match("algorithms/*.py"))
+    return "".join(file.read_text() for file in files)[:size]
+
+
+@cache
+def byte_tokenizer():
+    return Tokenizer.build(DataSettings(tokenizer="bytes"), [])
+
+
+def randomized(module, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    for weight in module.parameters():
+        noise = torch.randn(weight.shape, generator=generator)
+        weight.data = (1 + 0.2 * noise if weight.ndim == 1 else noise / weight.size(1) ** 0.5).half().float()
+    return module.requires_grad_(False)
+
+
+def random_transformer(vocab_size=11, context=24, sharpness=2.0, seed=0):
+    shape = Architecture(vocab_size, layers=2, width=32, heads=4, kv_heads=2, feed_forward=48, context=context)
+    model = randomized(Transformer(shape), seed)
+    model.embedding.weight *= 8
+    model.output.weight *= sharpness
+    return model
+
+
+class Letters:
+    """Stands in for a tokenizer with a vocabulary small enough to enumerate."""
+
+    start, hash = 0, "letters"
+
+    def __init__(self, size):
+        self.pieces = [bytes([97 + token]) for token in range(size)]
+
+
+def random_bundle(vocab_size=None, context=64, sharpness=2.0, head=True, objective="card"):
+    """On the byte tokenizer, or with `vocab_size` on that many letters."""
+    tokenizer = Letters(vocab_size) if vocab_size else byte_tokenizer()
+    model = random_transformer(len(tokenizer.pieces), context, sharpness)
+    head_shape = HeadShape(model.shape.vocab_size, model.shape.width, 48, 101) if head else None
+    config = ModelConfig(model.shape, objective, tokenizer.start, tokenizer.hash, {}, head_shape)
+    return Bundle(config, tokenizer, model, randomized(DraftHead(head_shape), 1) if head else None)
