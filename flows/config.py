@@ -81,7 +81,7 @@ def checked_value(key: str, value: Any) -> Any:
     try:
         if isinstance(value, (list, dict)) or "${" in str(value):
             raise ValueError
-        return OmegaConf.merge(OmegaConf.structured(kind), {name: value})[name]
+        return OmegaConf.select(OmegaConf.merge(OmegaConf.structured(kind), {name: value}), name)
     except (OmegaConfBaseException, ValueError):
         expected = str(kind.__annotations__[name])
         words = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "a word"}

@@ -18,7 +18,12 @@ _LOG_SECONDS = 10
 @contextmanager
 def progress_bars(runs: Sequence[Run]) -> Iterator[None]:
     done = threading.Event()
-    thread = threading.Thread(target=lambda: [_follow(run, done) for run in runs], daemon=True)
+
+    def follow_each() -> None:
+        for run in runs:
+            _follow(run, done)
+
+    thread = threading.Thread(target=follow_each, daemon=True)
     thread.start()
     try:
         yield

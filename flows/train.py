@@ -27,9 +27,8 @@ def check_training(settings: Settings) -> None:
 
 def plan_for(workspace: Workspace, settings: Settings, corpus: Corpus, base: Path | None = None) -> Plan:
     settings = replace(settings, data=corpus.settings)
-    return Plan(
-        settings, workspace.stored_path(corpus.folder), corpus.content_hash, base and workspace.stored_path(base)
-    )
+    stored_base = workspace.stored_path(base) if base else None
+    return Plan(settings, workspace.stored_path(corpus.folder), corpus.content_hash, stored_base)
 
 
 def train(runs: Sequence[tuple[Run, Plan]], note: str) -> None:

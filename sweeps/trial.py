@@ -42,7 +42,8 @@ class Trial:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Trial":
-        return cls(**record | {"outcome": record["outcome"] and Outcome(**record["outcome"])})
+        record = record | {"outcome": record["outcome"] and Outcome(**record["outcome"])}
+        return cls(**record)
 
     @property
     def measured(self) -> Outcome:

@@ -51,7 +51,8 @@ class SplitPlan:
 
     @classmethod
     def survey(cls, documents: Iterable[str]) -> "SplitPlan":
-        content, ranks, count = hashlib.sha256(), set(), 0
+        content, count = hashlib.sha256(), 0
+        ranks: set[int] = set()
         for document in documents:
             content.update(document.encode() + b"\0")
             ranks.update(map(_rank, passages(document)))

@@ -42,7 +42,7 @@ class Tokenizer:
             show_progress=False,
         )
         backend.train_from_iterator(training_text if settings.tokenizer == "bpe" else [], trainer)
-        return cls(backend.to_str(), backend.token_to_id(_START))
+        return cls(backend.to_str(), backend.get_vocab()[_START])
 
     @classmethod
     def _pretrained(cls, name: str) -> "Tokenizer":

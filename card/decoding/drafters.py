@@ -3,12 +3,14 @@
 from typing import NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from card.decoding.batch import Batch
 from card.decoding.sampling import probabilities
 from card.decoding.sequence import Sequence
+from card.settings import MAX_DRAFT_LENGTH
 
 
 class Drafts(NamedTuple):
@@ -24,18 +26,32 @@ class Drafter(Protocol):
 
 
 class HeadDrafter:
-    """The trained head, run on its own output."""
+    """The trained head, run on its own output. It sees what copying would propose, and learns when to trust it."""
+
+    def __init__(self) -> None:
+        self._text = torch.empty(0)
+        # The batch and the pass for which `_text` lacks only the last tokens.
+        self._current: tuple[Batch | None, int] = None, 0
 
     def propose(self, batch: Batch, states: Tensor, length: int) -> Drafts:
-        rows = [(*sequence.tokens[-2:], sequence.cached) for sequence in batch.sequences]
-        previous, token, position = batch.kernels.tensor(list(zip(*rows, strict=True))).unsqueeze(2).unbind()
-        draft, fed, q = batch.kernels["draft"], [token], []
+        sequences, kernels = batch.sequences, batch.kernels
+        text = self._text if self._current == (batch, sequences[0].forwards) else self._texts(batch)
+        token = kernels.tensor([sequence.tokens[-1:] for sequence in sequences])
+        position = kernels.tensor([[sequence.cached] for sequence in sequences])
+        draft, fed, q = kernels["draft"], [token], []
         for _ in range(length):
-            states, drafted, position, shares = draft(states, previous, token, position, *batch.sampling)
-            previous, token = token, drafted
+            states, text, token, position, shares = draft(states, text, token, position, *batch.sampling)
             fed.append(token)
             q.append(shares)
+        self._text, self._current = text, (batch, sequences[0].forwards + 1)
         return Drafts(torch.cat(fed, 1), torch.cat(q, 1))
+
+    @staticmethod
+    def _texts(batch: Batch) -> Tensor:
+        texts = np.zeros((len(batch.sequences), batch.store.size(4) + MAX_DRAFT_LENGTH), np.int64)
+        for row, sequence in zip(texts, batch.sequences, strict=True):
+            row[: len(sequence.tokens)] = sequence.tokens
+        return batch.kernels.tensor(texts)
 
 
 class CopyDrafter:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from card.decoding.sampling import Sampling, draw, probabilities, verify
 from card.models.cache import Cache
-from card.models.draft_head import DraftHead
+from card.models.draft_head import DraftHead, clues_at
 from card.models.transformer import Transformer
 
 
@@ -45,13 +45,15 @@ class Draft(nn.Module):
         self.head, self.output = head, output
 
     def forward(
-        self, state: Tensor, previous: Tensor, token: Tensor, position: Tensor, *settings: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """From `token` [B, 1] at `position`: the next state, a draft, its position, and its distribution."""
-        sampling = Sampling(*settings)
-        state = self.head(state, previous, token)
-        shares = probabilities(self.output(state), sampling.temperature)
-        return state, draw(shares, position + 1, sampling), position + 1, shares
+        self, state: Tensor, text: Tensor, token: Tensor, position: Tensor, *settings: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        """From `token` [B, 1] at `position` of `text` [B, L]: the same four one draft on, and its distribution."""
+        sampling, column = Sampling(*settings), torch.arange(text.size(1), device=text.device)
+        text = text.where(column != position, token)
+        state, logits = self.head(state, clues_at(text, position), self.output)
+        shares = probabilities(logits, sampling.temperature)
+        drafted = draw(shares, position + 1, sampling)
+        return state, text.where(column != position + 1, drafted), drafted, position + 1, shares
 
 
 class Verify(nn.Module):

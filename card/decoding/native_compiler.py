@@ -36,7 +36,8 @@ def _example(build: Build) -> tuple[nn.Module, list[_Input]]:
         return graphs.Forward(model), inputs
     if isinstance(shape, HeadShape):
         draft = graphs.Draft(DraftHead(shape), nn.Linear(shape.width, shape.vocab_size, bias=False))
-        return draft, [(torch.zeros(_BATCH, 1, shape.width), [0]), *(_integers(_BATCH, 1) for _ in range(3)), *sampling]
+        state, text = (torch.zeros(_BATCH, 1, shape.width), [0]), _integers(_BATCH, _CAPACITY)
+        return draft, [state, text, _integers(_BATCH, 1), _integers(_BATCH, 1), *sampling]
     scores = [(torch.zeros(_BATCH, _ROWS, shape), [0, 1]), _integers(_BATCH, _ROWS)]
     if build.graph == "sample":
         return graphs.Sample(), [*scores, *sampling]

@@ -22,6 +22,8 @@ def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Te
 
 
 def _kernel(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+    if torch.compiler.is_exporting() and mask is not None:
+        return _looped(query, key, value, mask)
     grouped = query.size(1) != key.size(1)
     if query.is_cpu and value.dtype == torch.bfloat16 and not grouped and key.size(2) <= _LONGEST_EXPLICIT:
         return _explicit(query, key, value, mask)
@@ -35,6 +37,14 @@ def _explicit(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) ->
     bias = torch.where(mask, 0.0, -torch.inf).to(value.dtype)
     scores = (query * query.size(-1) ** -0.5) @ key.transpose(-1, -2) + bias
     return scores.softmax(-1) @ value
+
+
+def _looped(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+    """For the native decoder. Products and sums compile to plain loops, which beat SDPA on a few rows."""
+    query = (query * query.size(-1) ** -0.5).unflatten(1, (key.size(1), -1))
+    scores = (query[..., None, :] * key[:, :, None, None]).sum(-1)
+    weights = scores.masked_fill(~mask[:, None], -torch.inf).softmax(-1)
+    return (weights[..., None] * value[:, :, None, None]).sum(-2).flatten(1, 2)
 
 
 def branch_layout(anchors: Tensor, depth: int, length: int) -> tuple[Tensor, Tensor]:

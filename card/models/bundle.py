@@ -44,7 +44,7 @@ class Bundle:
         try:
             tokenizer = Tokenizer.load(folder, config.start_token, config.tokenizer_hash)
             transformer = _filled(Transformer(config.architecture), folder / _WEIGHTS, device)
-            head = config.draft_head and _filled(DraftHead(config.draft_head), folder / _HEAD_WEIGHTS, device)
+            head = _filled(DraftHead(config.draft_head), folder / _HEAD_WEIGHTS, device) if config.draft_head else None
         except (OSError, SafetensorError) as error:
             raise UserError(f"The model in {folder} is damaged: {error}. Restore it, or train it again.") from None
         return cls(config, tokenizer, transformer, head)

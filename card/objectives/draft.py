@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from card.models.draft_head import DraftHead
+from card.models.draft_head import Clues, DraftHead, clues_at
 from card.models.transformer import Transformer
 from card.objectives.task import Examples, Task
 
@@ -20,10 +20,11 @@ def task(frozen: Transformer, depth: int) -> Task:
         with torch.no_grad():
             state = frozen(tokens)
             teacher = frozen.output(state).float().softmax(-1)
+        clues = clues_at(tokens, torch.arange(tokens.size(1), device=tokens.device).expand_as(tokens))
         total = torch.zeros((), device=tokens.device)
         for step in range(1, depth + 1):
-            state = head(state[:, :-1], tokens[:, step - 1 : -1], tokens[:, step:])
-            target, guess = teacher[:, step:], frozen.output(state).float().log_softmax(-1)
+            state, logits = head(state[:, :-1], Clues(*(clue[:, step:] for clue in clues)), frozen.output)
+            target, guess = teacher[:, step:], logits.log_softmax(-1)
             by_token = _DISTANCE_WEIGHT * (target - guess.exp()).relu() - target * guess
             total = total + _DEPTH_FADE**step * (by_token.sum(-1).mean(-1, keepdim=True) * weights).sum()
         return total

@@ -33,7 +33,8 @@ def pretrain(settings: Settings, corpus: Corpus, folder: Path, device: torch.dev
 def adapt(base: Bundle, settings: Settings, corpus: Corpus, folder: Path) -> tuple[Bundle, TrainingSummary]:
     """`base` with a new draft head. Its own weights do not change."""
     shape = base.config.architecture
-    head_shape = HeadShape(shape.vocab_size, shape.width, 3 * shape.width, _PAIRS)
+    # A draft must cost a small part of a pass, so a shallow model gets a narrow head.
+    head_shape = HeadShape(shape.vocab_size, shape.width, shape.width * max(1, min(3, shape.layers // 3)), _PAIRS)
     torch.manual_seed(settings.train.seed)
     head = DraftHead(head_shape).to(base.transformer.norm.weight.device)
     head.norm.load_state_dict(base.transformer.norm.state_dict())

@@ -15,6 +15,7 @@ from card.decoding import graphs, sampling
 from card.decoding.engine import Engine
 from card.decoding.planner import Planner
 from card.decoding.sequence import Request
+from card.models.draft_head import clues_at
 from card.settings import DecodeSettings
 from tests.models import random_bundle
 
@@ -120,3 +121,28 @@ def test_the_planner_comes_close_to_the_best_fixed_length(batch_size, acceptance
         tokens, seconds = tokens + 1 + sum(accepted) / batch_size, seconds + cost
     best = max(sum(acceptance**depth for depth in range(k + 1)) / (1 + row_cost * k) for k in range(9))
     assert tokens / seconds > 0.95 * best
+
+
+@given(st.lists(st.integers(0, 2), min_size=1, max_size=30))
+def test_the_heads_clues_equal_a_slow_search_of_the_text_so_far(text):
+    clues = clues_at(torch.tensor([text]), torch.arange(len(text))[None])
+    for position in range(len(text)):
+        seen = text[: position + 1]
+        ends = [(n, end) for n in (1, 2, 3, 4) for end in range(n, len(seen)) if seen[end - n : end] == seen[-n:]]
+        matched, end = max(ends, default=(0, None))
+        assert (clues.matched[0, position], clues.copied[0, position]) == (matched, seen[end] if matched else 0)
+
+
+def test_the_head_reads_the_true_text_whatever_was_drafted_before(monkeypatch):
+    lengths, engine, calls = random.Random(0), Engine(random_bundle(5, sharpness=0.5), False), []
+    monkeypatch.setattr(Planner, "length", lambda *_: lengths.randrange(4))
+    sequence = engine.accept(Request(PROMPT, 50, DecodeSettings(seed=1), fixed_length=True))
+
+    def check(module, inputs):
+        known = len(sequence.tokens) - 1
+        calls.append(inputs[1][0, :known].tolist() == sequence.tokens[:known])
+
+    engine.kernels["draft"].register_forward_pre_hook(check)
+    engine.submit(sequence)
+    engine.finish([sequence])
+    assert set(calls) == {True}
