@@ -4,6 +4,7 @@ from collections.abc import Sequence as Outputs
 from functools import cached_property
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from card.decoding.kernels import Kernels
@@ -12,7 +13,10 @@ from card.decoding.sequence import Sequence
 
 
 class Batch:
-    """Row i of `store` is the cache of `sequences[i]`. Membership is fixed: a change makes a new batch."""
+    """Row i of `store` is the cache of `sequences[i]`. Membership is fixed: a change makes a new batch.
+
+    `last_tokens` and their positions, `starts`, are [B, 1]. A decoder leaves them ready for the next pass.
+    """
 
     def __init__(self, kernels: Kernels, sequences: list[Sequence], store: Tensor) -> None:
         self.kernels, self.sequences, self.store = kernels, sequences, store
@@ -23,17 +27,28 @@ class Batch:
             kernels.tensor([each.seed is not None or each.temperature == 0 for each in settings], np.bool_),
         )
         self._truncates = any(each.temperature > 0 and (each.top_k > 0 or each.top_p < 1) for each in settings)
+        self.read_sequences()
+
+    def read_sequences(self) -> None:
+        self.last_tokens = self.kernels.tensor([sequence.tokens[-1:] for sequence in self.sequences])
+        self.starts = self.kernels.tensor([[sequence.cached] for sequence in self.sequences])
 
     def forward(self, tokens: Tensor, wanted: Tensor | None = None) -> Outputs[Tensor]:
         """Feed `tokens` [B, T] after each sequence's cached rows: (hidden, logits, positions) of the `wanted` rows."""
         wanted = self.kernels.every_row(*tokens.shape) if wanted is None else wanted
-        return self.kernels.forward(self.store, tokens, [sequence.cached for sequence in self.sequences], wanted)
+        latest = max([sequence.cached for sequence in self.sequences])
+        return self.kernels.forward(self.store, tokens, self.starts, latest, wanted)
 
     def truncated(self, logits: Tensor) -> Tensor:
         return truncate(logits, self.sampling.temperature, *self._cutoffs) if self._truncates else logits
 
     def sample(self, logits: Tensor, positions: Tensor) -> Tensor:
         return self.kernels["sample"](self.truncated(logits), positions, *self.sampling)[0]
+
+    @cached_property
+    def no_shares(self) -> Tensor:
+        """The first row of `Drafts.q`."""
+        return self.store.new_zeros(len(self.sequences), 1, self.kernels.shape.vocab_size, dtype=torch.float32)
 
     @cached_property
     def _cutoffs(self) -> tuple[Tensor, Tensor]:

@@ -14,7 +14,10 @@ from card.settings import MAX_DRAFT_LENGTH
 
 
 class Drafts(NamedTuple):
-    """`fed` [B, 1+k] is each sequence's last token and then its drafts, which were drawn from `q` [B, k, V]."""
+    """`fed` [B, 1+k] is each sequence's last token and then its drafts, which were drawn from `q` [B, 1+k, V].
+
+    The first row of `q` is never read: it gives the compiled drafter something to append to.
+    """
 
     fed: Tensor
     q: Tensor
@@ -34,24 +37,20 @@ class HeadDrafter:
         self._current: tuple[Batch | None, int] = None, 0
 
     def propose(self, batch: Batch, states: Tensor, length: int) -> Drafts:
-        sequences, kernels = batch.sequences, batch.kernels
-        text = self._text if self._current == (batch, sequences[0].forwards) else self._texts(batch)
-        token = kernels.tensor([sequence.tokens[-1:] for sequence in sequences])
-        position = kernels.tensor([[sequence.cached] for sequence in sequences])
-        draft, fed, q = kernels["draft"], [token], []
+        passes, draft = batch.sequences[0].forwards, batch.kernels["draft"]
+        text = self._text if self._current == (batch, passes) else self._texts(batch)
+        fed, q = batch.last_tokens, batch.no_shares
         for _ in range(length):
-            states, text, token, position, shares = draft(states, text, token, position, *batch.sampling)
-            fed.append(token)
-            q.append(shares)
-        self._text, self._current = text, (batch, sequences[0].forwards + 1)
-        return Drafts(torch.cat(fed, 1), torch.cat(q, 1))
+            states, text, fed, q = draft(states, text, fed, q, batch.starts, *batch.sampling)
+        self._text, self._current = text, (batch, passes + 1)
+        return Drafts(fed, q)
 
     @staticmethod
     def _texts(batch: Batch) -> Tensor:
-        texts = np.zeros((len(batch.sequences), batch.store.size(4) + MAX_DRAFT_LENGTH), np.int64)
+        texts = np.zeros((len(batch.sequences), batch.store.size(4) + MAX_DRAFT_LENGTH), np.int32)
         for row, sequence in zip(texts, batch.sequences, strict=True):
             row[: len(sequence.tokens)] = sequence.tokens
-        return batch.kernels.tensor(texts)
+        return batch.kernels.tensor(texts, np.int32)
 
 
 class CopyDrafter:
@@ -71,8 +70,7 @@ class CopyDrafter:
             for sequence, copy in zip(batch.sequences, copies, strict=True)
         ]
         fed = batch.kernels.tensor(rows)
-        point_masses = states.new_zeros(len(rows), length, batch.kernels.shape.vocab_size)
-        return Drafts(fed, point_masses.scatter_(2, fed[:, 1:, None], 1.0))
+        return Drafts(fed, batch.no_shares.expand(-1, 1 + length, -1).scatter(2, fed[..., None], 1.0))
 
     def continuation(self, sequence: Sequence, length: int) -> list[int]:
         spelled = self._spelled.get(sequence, "")
@@ -94,4 +92,6 @@ class MaskDrafter:
         for sequence in batch.sequences:
             sequence.forwards += 1
         q = probabilities(batch.truncated(logits), batch.sampling.temperature)
-        return Drafts(torch.cat([tokens[:, :1], batch.sample(logits, positions)], 1), q)
+        return Drafts(
+            torch.cat([tokens[:, :1], batch.sample(logits, positions)], 1), torch.cat([batch.no_shares, q], 1)
+        )

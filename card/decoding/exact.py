@@ -43,7 +43,7 @@ class ExactDecoder:
 
     def _verify(self, batch: Batch, drafts: Drafts, length: int) -> list[int]:
         hidden, logits, positions = batch.forward(drafts.fed)
-        outcome, self._states = batch.kernels["verify"](
+        outcome, batch.last_tokens, batch.starts, self._states = batch.kernels["verify"](
             batch.truncated(logits), positions, hidden, *drafts, *batch.sampling
         )
         counts = []

@@ -20,17 +20,17 @@ class Forward(nn.Module):
     def forward(
         self, store: Tensor, tokens: Tensor, starts: Tensor, wanted: Tensor, span: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Feed `tokens` [B, T] from positions `starts` [B] on, over the cache columns `span` = 0, 1, ….
+        """Feed `tokens` [B, T] from positions `starts` [B, 1] on, over the cache columns `span` = 0, 1, ….
 
         Returns, for the `wanted` [B, R] rows only: hidden states, logits, and the positions predicted.
         Rows past a sequence's end land in the cache's spare last column.
         """
-        columns = (starts[:, None] + torch.arange(tokens.size(1), device=tokens.device)).clamp(max=store.size(4) - 1)
+        columns = (starts + torch.arange(tokens.size(1), device=tokens.device)).clamp(max=store.size(4) - 1)
         positions = columns.clamp(max=self.model.shape.context - 1)
-        visible = span <= columns[:, None, :, None]
+        visible = span <= columns[:, None, :, None].to(span.dtype)
         hidden = self.model(tokens, positions, visible, Cache(store, columns, span.size(0)))
         hidden = hidden.gather(1, wanted[..., None].expand(-1, -1, hidden.size(-1)))
-        return hidden, self.model.output(hidden), starts[:, None] + wanted + 1
+        return hidden, self.model.output(hidden), starts + wanted + 1
 
 
 class Sample(nn.Module):
@@ -45,23 +45,28 @@ class Draft(nn.Module):
         self.head, self.output = head, output
 
     def forward(
-        self, state: Tensor, text: Tensor, token: Tensor, position: Tensor, *settings: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-        """From `token` [B, 1] at `position` of `text` [B, L]: the same four one draft on, and its distribution."""
-        sampling, column = Sampling(*settings), torch.arange(text.size(1), device=text.device)
-        text = text.where(column != position, token)
+        self, state: Tensor, text: Tensor, fed: Tensor, q: Tensor, starts: Tensor, *settings: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The first four, one draft on. `fed` and `q` are as in `Drafts`; `fed` lies at `starts` of `text` [B, L]."""
+        sampling, position = Sampling(*settings), starts + (fed.size(1) - 1)
+        text = text.scatter(1, starts, fed[:, :1].int())
         state, logits = self.head(state, clues_at(text, position), self.output)
         shares = probabilities(logits, sampling.temperature)
         drafted = draw(shares, position + 1, sampling)
-        return state, text.where(column != position + 1, drafted), drafted, position + 1, shares
+        return (
+            state,
+            text.scatter(1, position + 1, drafted.int()),
+            torch.cat([fed, drafted], 1),
+            torch.cat([q, shares], 1),
+        )
 
 
 class Verify(nn.Module):
     def forward(
         self, logits: Tensor, positions: Tensor, hidden: Tensor, fed: Tensor, q: Tensor, *settings: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """For `fed` = [last token, drafts]: rows of [drafts accepted, own token, drafts], and the state that chose."""
-        sampling = Sampling(*settings)
-        accepted, own = verify(probabilities(logits, sampling.temperature), fed[:, 1:], q, positions, sampling)
-        state = hidden.gather(1, accepted[:, None, None].expand(-1, 1, hidden.size(-1)))
-        return torch.cat([accepted[:, None], own[:, None], fed[:, 1:]], dim=1), state
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Rows of [drafts accepted, own token, drafts]; and the own token, its position and the state that chose it."""
+        sampling, drafts = Sampling(*settings), fed[:, 1:]
+        accepted, own = verify(probabilities(logits, sampling.temperature), drafts, q[:, 1:], positions, sampling)
+        state = hidden.gather(1, accepted[..., None].expand(-1, 1, hidden.size(-1)))
+        return torch.cat([accepted, own, drafts], dim=1), own, positions[:, :1] + accepted, state

@@ -63,10 +63,10 @@ class Kernels:
     def __getitem__(self, name: str) -> native.Graph:
         return self._graphs[name]
 
-    def forward(self, store: Tensor, tokens: Tensor, starts: list[int], wanted: Tensor) -> Sequence[Tensor]:
-        """See `graphs.Forward`."""
+    def forward(self, store: Tensor, tokens: Tensor, starts: Tensor, latest: int, wanted: Tensor) -> Sequence[Tensor]:
+        """See `graphs.Forward`. `latest` is the largest of `starts`."""
         batch, rows = tokens.shape
-        inputs = store, tokens, self.tensor(starts), wanted, self.span(max(starts) + rows, store.size(4))
+        inputs = store, tokens, starts, wanted, self.span(latest + rows, store.size(4))
         if batch * rows <= self._native_rows:
             return self._graphs["forward"](*inputs)
         self._eager_passes += 1
@@ -85,7 +85,7 @@ class Kernels:
 
     @cached_property
     def _columns(self) -> Tensor:
-        return torch.arange(self.shape.context + 1, device=self.device)
+        return torch.arange(self.shape.context + 1, dtype=torch.int32, device=self.device)
 
     def _every_row(self, batch: int, rows: int) -> Tensor:
         return torch.arange(rows, device=self.device).repeat(batch, 1)

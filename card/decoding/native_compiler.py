@@ -18,11 +18,13 @@ from card.records import staged
 
 # Sizes that stand for any size. They differ, so that the tracer does not take two of them to be equal.
 _BATCH, _ROWS, _WANTED, _SPAN, _CAPACITY, _WIDTH = 3, 6, 4, 37, 65, 48
+# At these sizes, waking a second thread costs more than it saves.
+_OPTIONS = {"cpp.threads": 1, "cpp.enable_floating_point_contract_flag": "fast"}
 _Input = tuple[Tensor, Sequence[int]]
 
 
-def _integers(*size: int) -> _Input:
-    return torch.zeros(size, dtype=torch.int64), [axis for axis, length in enumerate(size) if length > 1]
+def _integers(*size: int, dtype: torch.dtype = torch.int64) -> _Input:
+    return torch.zeros(size, dtype=dtype), [axis for axis, length in enumerate(size) if length > 1]
 
 
 def _example(build: Build) -> tuple[nn.Module, list[_Input]]:
@@ -32,16 +34,18 @@ def _example(build: Build) -> tuple[nn.Module, list[_Input]]:
     if isinstance(shape, Architecture):
         model = Transformer(shape)
         store = model.new_cache_store(_BATCH, _CAPACITY), [0, 4]
-        inputs = [store, _integers(_BATCH, _ROWS), _integers(_BATCH), _integers(_BATCH, _WANTED), _integers(_SPAN)]
+        span = _integers(_SPAN, dtype=torch.int32)
+        inputs = [store, _integers(_BATCH, _ROWS), _integers(_BATCH, 1), _integers(_BATCH, _WANTED), span]
         return graphs.Forward(model), inputs
     if isinstance(shape, HeadShape):
         draft = graphs.Draft(DraftHead(shape), nn.Linear(shape.width, shape.vocab_size, bias=False))
-        state, text = (torch.zeros(_BATCH, 1, shape.width), [0]), _integers(_BATCH, _CAPACITY)
-        return draft, [state, text, _integers(_BATCH, 1), _integers(_BATCH, 1), *sampling]
+        state, text = (torch.zeros(_BATCH, 1, shape.width), [0]), _integers(_BATCH, _CAPACITY, dtype=torch.int32)
+        q = torch.ones(_BATCH, _ROWS, shape.vocab_size), [0, 1]
+        return draft, [state, text, _integers(_BATCH, _ROWS), q, _integers(_BATCH, 1), *sampling]
     scores = [(torch.zeros(_BATCH, _ROWS, shape), [0, 1]), _integers(_BATCH, _ROWS)]
     if build.graph == "sample":
         return graphs.Sample(), [*scores, *sampling]
-    hidden, q = (torch.zeros(_BATCH, _ROWS, _WIDTH), [0, 1, 2]), (torch.ones(_BATCH, _ROWS - 1, shape), [0, 1])
+    hidden, q = (torch.zeros(_BATCH, _ROWS, _WIDTH), [0, 1, 2]), (torch.ones(_BATCH, _ROWS, shape), [0, 1])
     return graphs.Verify(), [*scores, hidden, _integers(_BATCH, _ROWS), q, *sampling]
 
 
@@ -61,10 +65,7 @@ def compile_graph(build: Build) -> None:
     )
     with staged(build.path) as draft:
         package = draft.with_suffix(".pt2")
-        # At these sizes, waking a second thread costs more than it saves.
-        torch._inductor.aoti_compile_and_package(
-            program, package_path=str(package), inductor_configs={"cpp.threads": 1}
-        )
+        torch._inductor.aoti_compile_and_package(program, package_path=str(package), inductor_configs=dict(_OPTIONS))
         package.rename(draft)
 
 

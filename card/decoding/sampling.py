@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 _LOW_32 = 0xFFFFFFFF
@@ -30,28 +31,40 @@ def scrambled(seed: int) -> int:
 
 
 def _mix(x: Tensor) -> Tensor:
-    """A bijection of 32-bit integers with full avalanche. Its products stay within int64."""
-    x = (x ^ (x >> 16)) * 0x21F0AAAD & _LOW_32
-    x = (x ^ (x >> 15)) * 0x735A2D97 & _LOW_32
-    return x ^ (x >> 15)
+    """A bijection of int32 with full avalanche. Products wrap; the masks make the shifts unsigned."""
+    x = (x ^ (x >> 16 & 0xFFFF)) * 0x21F0AAAD
+    x = (x ^ (x >> 15 & 0x1FFFF)) * 0x735A2D97
+    return x ^ (x >> 15 & 0x1FFFF)
 
 
 def _key(seed: Tensor, positions: Tensor, stream: Tensor | int) -> Tensor:
     """32 random bits for each of `positions` [B, R]. Each nested `_mix` would make compiling eight times slower."""
     offset, stride = (seed & _LOW_32)[:, None], (seed >> 31 | 1)[:, None]
-    return _mix((3 * positions + stream) * stride + offset & _LOW_32)
+    return _mix(((3 * positions + stream) * stride + offset).int())
 
 
 def _uniform(bits: Tensor) -> Tensor:
     """In (0, 1), and finest near 0."""
-    return (bits.float() + 0.5) * ((1 - 2**-23) / 2**32)
+    return ((bits & 0x7FFFFFFF).float() + 0.5) * ((1 - 2**-23) / 2**31)
 
 
 def _race(weights: Tensor, key: Tensor, temperature: Tensor) -> Tensor:
-    """Draw in proportion to `weights` [B, R, V]: argmax(log w + g) for Gumbel g, written as argmax(w / e)."""
-    spread = torch.arange(weights.size(-1), device=weights.device) * 0x3C6EF35F & _LOW_32
-    exponential = -torch.log1p(-_uniform(_mix(spread ^ key[..., None])))
-    return (weights / torch.where(temperature[:, None, None] > 0, exponential, 1.0)).argmax(-1)
+    """Draw in proportion to `weights` [B, R, V], as argmax(log w + g) for Gumbel g, written as argmax(w / e).
+
+    A group of tokens is drawn first, and then one of its members, which takes noise for 2√V numbers and not V.
+    """
+    size, noisy = weights.size(-1), temperature[:, None, None] > 0
+    groups = 2 ** (size.bit_length() // 2)
+    table = F.pad(weights, (0, -size % groups)).unflatten(-1, (-1, groups))
+
+    def winner(shares: Tensor, first_lane: int) -> Tensor:
+        lane = torch.arange(first_lane, first_lane + shares.size(-1), dtype=torch.int32, device=shares.device)
+        exponential = -torch.log1p(-_uniform(_mix((lane ^ lane >> 3) * 0x3C6EF35F ^ key[..., None])))
+        return (shares / torch.where(noisy, exponential, 1.0)).argmax(-1)
+
+    group = winner(torch.where(noisy, table.sum(-2), table.amax(-2)), 0)
+    members = table.gather(-1, group[..., None, None].expand(-1, -1, table.size(-2), 1))[..., 0]
+    return winner(members, groups) * groups + group
 
 
 def probabilities(logits: Tensor, temperature: Tensor) -> Tensor:
@@ -78,7 +91,7 @@ def draw(shares: Tensor, positions: Tensor, sampling: Sampling) -> Tensor:
 
 
 def verify(p: Tensor, drafts: Tensor, q: Tensor, positions: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor]:
-    """How many drafts [B] stand, and the model's own token [B] after them.
+    """How many drafts [B, 1] stand, and the model's own token [B, 1] after them.
 
     `p` [B, k+1, V] is the model's distribution at `positions`. `drafts` [B, k] were drawn from `q`
     [B, k, V]. A coupled row accepts a draft that equals what `draw` would give. Any other accepts x
@@ -93,5 +106,5 @@ def verify(p: Tensor, drafts: Tensor, q: Tensor, positions: Tensor, sampling: Sa
     chance = _uniform(_key(sampling.seed, positions[:, :length], _ACCEPT))
     likely = chance * q.gather(-1, drafts[..., None])[..., 0] < p[:, :length].gather(-1, drafts[..., None])[..., 0]
     stands = torch.where(coupled, own[:, :length] == drafts, likely)
-    accepted = torch.where(stands, length, row[:length]).amin(1)
-    return accepted, own.gather(1, accepted[:, None])[:, 0]
+    accepted = torch.where(stands, length, row[:length]).amin(1, keepdim=True)
+    return accepted, own.gather(1, accepted)

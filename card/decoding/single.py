@@ -21,12 +21,13 @@ def prefill(batch: Batch) -> Tensor:
 
 def advance(batch: Batch) -> Tensor:
     """Feed each sequence's last token and sample the next. Returns the hidden states [B, 1, width]."""
-    return _sample_next(batch, batch.kernels.tensor([sequence.tokens[-1:] for sequence in batch.sequences]), None)
+    return _sample_next(batch, batch.last_tokens, None)
 
 
 def _sample_next(batch: Batch, tokens: Tensor, wanted: Tensor | None) -> Tensor:
     hidden, logits, positions = batch.forward(tokens, wanted)
-    for sequence, token in zip(batch.sequences, batch.sample(logits, positions).tolist(), strict=True):
+    batch.last_tokens, batch.starts = batch.sample(logits, positions), positions
+    for sequence, token in zip(batch.sequences, batch.last_tokens.tolist(), strict=True):
         sequence.cached = len(sequence.tokens)
         sequence.extend(token)
     return hidden

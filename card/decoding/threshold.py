@@ -54,6 +54,7 @@ class ThresholdDecoder:
             block.slots, block.steps = row[ready:], block.steps + 1
             sequence.cached = len(sequence.tokens)
             sequence.extend(row[:ready])
+        batch.read_sequences()
 
     def _block_of(self, sequence: Sequence, mask: int) -> _Block:
         block = self._blocks.get(sequence)

@@ -41,10 +41,12 @@ def _explicit(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) ->
 
 def _looped(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
     """For the native decoder. Products and sums compile to plain loops, which beat SDPA on a few rows."""
-    query = (query * query.size(-1) ** -0.5).unflatten(1, (key.size(1), -1))
-    scores = (query[..., None, :] * key[:, :, None, None]).sum(-1)
-    weights = scores.masked_fill(~mask[:, None], -torch.inf).softmax(-1)
-    return (weights[..., None] * value[:, :, None, None]).sum(-2).flatten(1, 2)
+    scores = (query.unflatten(1, (key.size(1), -1))[..., None, :] * key[:, :, None, None]).sum(-1)
+    scores = (scores * query.size(-1) ** -0.5).where(mask[:, None], -torch.inf)
+    weights = (scores - scores.amax(-1, keepdim=True)).exp()[..., None]
+    # Four sums in one loop do not wait for each other, as the terms of one sum must.
+    sums = [(weights * part).sum(-2) for part in value[:, :, None, None].chunk(4, dim=-1)]
+    return (torch.cat(sums, dim=-1) / weights.sum(-2)).flatten(1, 2)
 
 
 def branch_layout(anchors: Tensor, depth: int, length: int) -> tuple[Tensor, Tensor]:

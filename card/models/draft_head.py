@@ -26,17 +26,19 @@ class Clues(NamedTuple):
 
 def clues_at(text: Tensor, positions: Tensor) -> Clues:
     """Of `text` [B, L], reading nothing after each of `positions` [B, R]. The longest match wins, then the latest."""
-    length = text.size(1)
-    column = torch.arange(length, device=text.device)
-    recent = [text.gather(1, (positions - back).clamp(min=0)) for back in range(_LONGEST_MATCH)]
-    alike, rank = column < positions[..., None], column.int()
-    for back, token in enumerate(recent):
-        alike = alike & (column >= back) & (text[:, None, (column - back).clamp(min=0)] == token[..., None])
-        rank = rank + alike.int() * length
+    # 32-bit integers and shifted views, because only those compile to vector code.
+    length, column = text.size(1), torch.arange(text.size(1), dtype=torch.int32, device=text.device)
+    padded = torch.cat([torch.full_like(text[:, :1], -1).expand(-1, _LONGEST_MATCH - 1), text], dim=1).int()
+    shifted = [padded[:, start : start + length] for start in reversed(range(_LONGEST_MATCH))]
+    alike, rank = column < positions[..., None].int(), column
+    for earlier in shifted:
+        alike = alike & (earlier[:, None] == earlier.gather(1, positions)[..., None])
+        rank = torch.where(alike, rank + length, rank)
     best = rank.amax(-1).long()
     matched = best // length
-    copied = text.gather(1, (best - matched * length + 1).clamp(max=length - 1))
-    return Clues(recent[1], recent[0], copied * (matched > 0), matched)
+    copied = text.gather(1, (best - matched * length + 1).clamp(max=length - 1)) * (matched > 0)
+    previous, token = (text.gather(1, (positions - back).clamp(min=0)) for back in (1, 0))
+    return Clues(previous.long(), token.long(), copied.long(), matched)
 
 
 class DraftHead(nn.Module):
