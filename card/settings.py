@@ -96,7 +96,7 @@ class ModelSettings(Section):
 class ObjectiveSettings(Section):
     key = "objective"
     name: str = setting("card", "What is trained; `ar` is the autoregressive baseline", choices=("card", "ar"))
-    recipe: str = setting("paper", "How CARD learns to read masks", choices=("paper", "branch"))
+    recipe: str = setting("branch", "How CARD learns to read masks", choices=("paper", "branch"))
     tail_factor: float = setting(1.5, "λ: N masks fall among the last λN positions", _PAPER, least=1)
     decay: float = setting(0.5, "p: how fast a mask's harm fades with distance", _PAPER, least=0, most=1)
     smoothing: float = setting(1.0, "β: the larger, the more equal the weights", _PAPER, least=0.001, most=10_000)
@@ -154,7 +154,7 @@ class SweepSettings(Section):
     trials: int = setting(12, "Decoding trials", least=2, most=100_000)
     trial_share: float = setting(0.08, "Steps of a short training, as a share of a full one's", above=0, most=1)
     head_share: float = setting(
-        0.5, "Steps of a draft head, as a share of its model's; 0 trains none", least=0, most=10
+        0.7, "Steps of a draft head, as a share of its model's; 0 trains none", least=0, most=10
     )
     scored_tokens: int = setting(16_384, "Validation tokens that every trial is scored on", least=16)
     timing_seconds: float = setting(0.6, "Time spent measuring each decoding trial's speed", above=0, most=3600)

@@ -1,6 +1,6 @@
 """The one decoding engine, behind the command line, the Python API, trials and the server."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable
 
 from card.decoding.drafters import CopyDrafter, Drafter, HeadDrafter, MaskDrafter
@@ -57,9 +57,12 @@ class Engine:
     def step(self) -> None:
         """Start the waiting sequences that fit; if there are none, make one pass for the running ones."""
         if self._waiting and (room := self.max_batch - sum(len(lane.sequences) for lane in self._lanes.values())):
+            joining: dict[Lane, list[Sequence]] = defaultdict(list)
             for _ in range(min(room, len(self._waiting))):
                 if (sequence := self._waiting.popleft()).finish_reason is None:
-                    self._lane(sequence.settings).join(sequence)
+                    joining[self._lane(sequence.settings)].append(sequence)
+            for lane, sequences in joining.items():
+                lane.join(sequences)
             return
         for lane in self._lanes.values():
             if lane.sequences:

@@ -23,7 +23,7 @@ class ExactDecoder:
         self._parked: WeakKeyDictionary[Sequence, Tensor] = WeakKeyDictionary()
 
     def start(self, batch: Batch) -> None:
-        self._parked[batch.sequences[0]] = single.prefill(batch)[0]
+        self._parked.update(zip(batch.sequences, single.prefill(batch), strict=True))
 
     def step(self, batch: Batch) -> None:
         if batch.sequences is not self._running:

@@ -9,13 +9,15 @@ from card.decoding.kernels import Kernels
 from card.decoding.sequence import Sequence
 
 _CAPACITY_STEP = 64
+# Prompts share a pass while it stays short and is mostly not padding.
+_PROMPT_ROWS, _LEAST_FILL = 2048, 0.7
 
 
 class Decoder(Protocol):
     """A decoding mode. Each call makes at least one token for every sequence of the batch."""
 
     def start(self, batch: Batch) -> None:
-        """The first pass, over the prompt of the batch's one sequence."""
+        """The first pass, over the prompts."""
 
     def step(self, batch: Batch) -> None: ...
 
@@ -29,13 +31,14 @@ class Lane:
         self._store = kernels.model.new_cache_store(0, 0)
         self._batch: Batch | None = None
 
-    def join(self, sequence: Sequence) -> None:
-        row = len(self.sequences)
-        self._reserve(row + 1, sequence.limit)
-        self.decoder.start(Batch(self.kernels, [sequence], self._store[row : row + 1]))
-        if sequence.finish_reason is None:
-            self.sequences.append(sequence)
+    def join(self, sequences: list[Sequence]) -> None:
+        self._reserve(len(self.sequences) + len(sequences), max(sequence.limit for sequence in sequences))
+        for group in _of_like_length(sequences):
+            row = len(self.sequences)
+            self.sequences += group
             self._batch = None
+            self.decoder.start(Batch(self.kernels, group, self._store[row : row + len(group)]))
+        self.release_finished()
 
     def step(self) -> None:
         if self._batch is None:
@@ -61,3 +64,14 @@ class Lane:
             self._store = self.kernels.model.new_cache_store(rows, max(capacity, old_capacity))
             self._store[:old_rows, ..., :old_capacity, :] = old
             self._batch = None
+
+
+def _of_like_length(sequences: list[Sequence]) -> list[list[Sequence]]:
+    groups: list[list[Sequence]] = []
+    for sequence in sorted(sequences, key=lambda each: -len(each.tokens)):
+        longest = len(groups[-1][0].tokens) if groups else 0
+        if groups and len(sequence.tokens) >= _LEAST_FILL * longest and len(groups[-1]) < _PROMPT_ROWS // longest:
+            groups[-1].append(sequence)
+        else:
+            groups.append([sequence])
+    return groups

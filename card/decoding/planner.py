@@ -6,7 +6,9 @@ from statistics import median
 
 from card.settings import MAX_DRAFT_LENGTH
 
-_PROBE_EVERY, _SETTLED_SAMPLES, _KEPT_SAMPLES = 40, 3, 9
+# Steps between probes. The gap doubles while probes change nothing, since each costs a little.
+_SHORTEST_GAP, _LONGEST_GAP = 16, 256
+_SETTLED_SAMPLES, _KEPT_SAMPLES = 3, 9
 _ACCEPTANCE_MEMORY = 400
 
 
@@ -16,10 +18,17 @@ class _Regime:
 
     length: int
     steps: int = 0
+    gap: int = 2
     probes: int = 0
     cost_ratios: dict[int, deque[float]] = field(
         default_factory=lambda: defaultdict(lambda: deque(maxlen=_KEPT_SAMPLES))
     )
+
+    def neighbours(self) -> list[int]:
+        return [k for k in (self.length + 1, self.length - 1) if 0 <= k <= MAX_DRAFT_LENGTH]
+
+    def unsettled(self) -> list[int]:
+        return [k for k in self.neighbours() if len(self.cost_ratios[min(k, self.length)]) < _SETTLED_SAMPLES]
 
 
 class Planner:
@@ -40,14 +49,10 @@ class Planner:
         if self._last[:2] != (batch_size, regime.length):
             return regime.length
         regime.steps += 1
-        if regime.steps < 2:
-            return regime.length
-        neighbours = [k for k in (regime.length + 1, regime.length - 1) if 0 <= k <= MAX_DRAFT_LENGTH]
-        unsettled = [k for k in neighbours if len(regime.cost_ratios[min(k, regime.length)]) < _SETTLED_SAMPLES]
-        if not unsettled and regime.steps < _PROBE_EVERY:
+        if regime.steps < regime.gap:
             return regime.length
         regime.steps, regime.probes = 0, regime.probes + 1
-        choices = unsettled or neighbours
+        choices = regime.unsettled() or regime.neighbours()
         return choices[regime.probes % len(choices)]
 
     def observe(self, length: int, accepted: list[int], seconds: float) -> None:
@@ -60,11 +65,15 @@ class Planner:
                 if count < length:
                     self._reached[count] += 1
         (last_size, last_length, last_seconds), self._last = self._last, (len(accepted), length, seconds)
-        regime = self._regime(len(accepted))
-        if length != regime.length and (last_size, last_length) == (len(accepted), regime.length):
+        if length == last_length or last_size != len(accepted):
+            return
+        if last_length == (regime := self._regime(last_size)).length:
             ratio = seconds / last_seconds
             regime.cost_ratios[min(length, last_length)].append(ratio if length > last_length else 1 / ratio)
             self._climb(regime)
+            steady = regime.length == last_length
+            gap = min(max(_SHORTEST_GAP, 2 * regime.gap * steady), _LONGEST_GAP)
+            regime.gap = 2 if regime.unsettled() else gap
 
     def _regime(self, batch_size: int) -> _Regime:
         size_class = batch_size.bit_length()

@@ -14,9 +14,11 @@ class SingleDecoder:
 
 
 def prefill(batch: Batch) -> Tensor:
-    """Feed the prompt and sample one token. Returns the hidden state [1, 1, width] that chose it."""
-    prompt = batch.sequences[0].tokens
-    return _sample_next(batch, batch.kernels.tensor([prompt]), batch.kernels.tensor([[len(prompt) - 1]]))
+    """Feed the prompts and sample one token each. Returns the hidden states [B, 1, width] that chose them."""
+    prompts = [sequence.tokens for sequence in batch.sequences]
+    rows = max(map(len, prompts))
+    padded = batch.kernels.tensor([prompt + [0] * (rows - len(prompt)) for prompt in prompts])
+    return _sample_next(batch, padded, batch.kernels.tensor([[len(prompt) - 1] for prompt in prompts]))
 
 
 def advance(batch: Batch) -> Tensor:

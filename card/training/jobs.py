@@ -34,7 +34,7 @@ def adapt(base: Bundle, settings: Settings, corpus: Corpus, folder: Path) -> tup
     """`base` with a new draft head. Its own weights do not change."""
     shape = base.config.architecture
     # A draft must cost a small part of a pass, so a shallow model gets a narrow head.
-    head_shape = HeadShape(shape.vocab_size, shape.width, shape.width * max(1, min(3, shape.layers // 3)), _PAIRS)
+    head_shape = HeadShape(shape.vocab_size, shape.width, shape.width * max(1, min(3, shape.layers // 4)), _PAIRS)
     torch.manual_seed(settings.train.seed)
     head = DraftHead(head_shape).to(base.transformer.norm.weight.device)
     head.norm.load_state_dict(base.transformer.norm.state_dict())
