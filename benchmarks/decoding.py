@@ -13,12 +13,12 @@ from benchmarks.tables import header, row, spread
 from card import hardware
 from card.data.corpus import Corpus, Tokens, token_stream
 from card.data.documents import Documents
-from card.decoding.sequence import Request
 from card.language_model import LanguageModel
-from card.metrics.speed import Contender, Prompt, Speed, held_out_prompts, measure, sample_length
+from card.metrics.speed import Contender, Speed, Workload, measure
 
 # Logits this close can swap places when a product is summed in another order.
 NEAR_TIE = 1e-4
+PROMPTS = 200
 
 
 def tokens_of(model: LanguageModel, text: Path) -> Tokens:
@@ -33,37 +33,37 @@ def cells(speed: Speed) -> list[str]:
     return [f"{speed.tokens_per_second:,.0f}", f"{speed.tokens_per_forward:.2f}", ratio]
 
 
-def batches(model: LanguageModel, prompts: list[Prompt], length: int, seconds: float) -> None:
+def batches(model: LanguageModel, workload: Workload, seconds: float) -> None:
     header("Batch", "One-token, tokens/s", "Exact, tokens/s", "Tokens/forward", "Speed-up (quartiles)")
-    contenders = [Contender(model.engine, model.settings(mode=mode)) for mode in ("single", "exact")]
+    contenders = [Contender(model.engine, model.settings(mode=mode), workload) for mode in ("single", "exact")]
     for size in 1, 4, 16, 64:
-        single, exact = measure(contenders, prompts, length, seconds, size)
+        single, exact = measure(contenders, seconds, size)
         row(size, f"{single.tokens_per_second:,.0f}", *cells(exact))
 
 
-def sources(model: LanguageModel, prompts: list[Prompt], length: int, seconds: float) -> None:
+def sources(model: LanguageModel, workload: Workload, seconds: float) -> None:
     header("Drafts", "Tokens/s", "Tokens/forward", "Speed-up (quartiles)", "Acceptance by depth")
     choices = {"none": model.settings(mode="single")}
     for source in "head", "copy", "masks":
         choices[f"{source}, 4"] = model.settings(drafts=source, draft_length=4)
         choices[f"{source}, planned"] = model.settings(drafts=source)
     choices["head, planned, seeded"] = model.settings(drafts="head", seed=0)
-    speeds = measure([Contender(model.engine, each) for each in choices.values()], prompts, length, 2 * seconds)
+    speeds = measure([Contender(model.engine, each, workload) for each in choices.values()], 2 * seconds)
     for name, speed in zip(choices, speeds, strict=True):
         row(name, *cells(speed), " ".join(f"{share:.2f}" for share in speed.acceptance[:4]))
 
 
-def concurrency(model: LanguageModel, prompts: list[Prompt], length: int, seconds: float) -> None:
+def concurrency(model: LanguageModel, workload: Workload, seconds: float) -> None:
     header("Mode", "Tokens/s of 16 requests against one")
     for mode in "exact", "single":
-        contender = [Contender(model.engine, model.settings(mode=mode))]
-        rounds = [[measure(contender, prompts, length, seconds / 12, size)[0] for size in (1, 16)] for _ in range(5)]
+        contender = [Contender(model.engine, model.settings(mode=mode), workload)]
+        rounds = [[measure(contender, seconds / 12, size)[0] for size in (1, 16)] for _ in range(5)]
         row(mode, spread([many.tokens_per_second / one.tokens_per_second for one, many in rounds], ".2f"))
 
 
-def greedy(model: LanguageModel, prompts: list[Prompt], length: int, seconds: float) -> None:
+def greedy(model: LanguageModel, workload: Workload, seconds: float) -> None:
     single, exact = (
-        [model.engine.run([Request(prompt, length, settings, fixed_length=True)])[0].tokens for prompt in prompts]
+        [model.engine.run([request])[0].tokens for request in workload.requests(settings, range(PROMPTS))]
         for settings in (model.settings(mode=mode, temperature=0) for mode in ("single", "exact"))
     )
     transformer, gaps = model.bundle.transformer, []
@@ -74,10 +74,10 @@ def greedy(model: LanguageModel, prompts: list[Prompt], length: int, seconds: fl
             gaps.append(abs(logits[one[place]] - logits[other[place]]).item())
     near_ties = sum(gap < NEAR_TIE for gap in gaps)
     header("Greedy texts", "Equal", "Parted at a near-tie", "Wrong")
-    row(len(prompts), len(prompts) - len(gaps), near_ties, len(gaps) - near_ties)
+    row(PROMPTS, PROMPTS - len(gaps), near_ties, len(gaps) - near_ties)
 
 
-def peer(model: LanguageModel, prompts: list[Prompt], length: int, seconds: float) -> None:
+def peer(model: LanguageModel, workload: Workload, seconds: float) -> None:
     """A Qwen3 of the same shape does the same arithmetic, whatever its weights."""
     shape, device = model.config.architecture, model.engine.kernels.device
     config = Qwen3Config(
@@ -90,12 +90,14 @@ def peer(model: LanguageModel, prompts: list[Prompt], length: int, seconds: floa
         head_dim=shape.head_width,
     )
     theirs, settings, ratios = Qwen3ForCausalLM(config).to(device).eval(), model.settings(mode="exact"), []
-    for prompt in prompts[:: len(prompts) // 8]:
+    for request in workload.requests(settings, range(8)):
         started = perf_counter()
-        inputs = torch.tensor([prompt], device=device)
-        theirs.generate(inputs, max_new_tokens=length, do_sample=True, temperature=settings.temperature, top_k=0).cpu()
+        inputs = torch.tensor([request.prompt], device=device)
+        theirs.generate(
+            inputs, max_new_tokens=request.max_tokens, do_sample=True, temperature=settings.temperature, top_k=0
+        ).cpu()
         between = perf_counter()
-        model.engine.run([Request(prompt, length, settings, fixed_length=True)])
+        model.engine.run([request])
         ratios.append((between - started) / (perf_counter() - between))
     print("\nAgainst transformers.generate: {1:.1f}× (quartiles {0:.1f}–{2:.1f})".format(*quantiles(ratios)))
 
@@ -112,6 +114,6 @@ if __name__ == "__main__":
     tokens, context = tokens_of(model, args.text), model.config.architecture.context
     quality = model.score_tokens(tokens, 65_536, mode="single").bits_per_byte
     print(f"{hardware.describe(model.engine.kernels.device)}; {quality:.3f} bits/byte")
-    prompts = held_out_prompts(tokens, model.tokenizer.start, context, 200)
+    workload = Workload.of(tokens, model.tokenizer.start, context, PROMPTS)
     for name in args.only:
-        measures[name](model, prompts, sample_length(context), args.seconds)
+        measures[name](model, workload, args.seconds)

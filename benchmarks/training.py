@@ -43,7 +43,7 @@ def step_cost(settings: Settings, corpus: Corpus, seconds: float) -> None:
     deadline, steps = perf_counter() + seconds, 12 if DEVICE.type == "cpu" else 300
     while perf_counter() < deadline:
         for name, changes in RECIPES.items():
-            rates[name].append(median(trained(settings.changed(changes).for_steps(steps), corpus)[2]))
+            rates[name].append(median(trained(settings.changed(changes).with_budget(steps=steps), corpus)[2]))
     header("Recipe", "Tokens/s", "Cost of a step")
     for name, own in rates.items():
         ratios = [base / rate for base, rate in zip(rates["autoregressive"], own, strict=True)]
@@ -53,7 +53,7 @@ def step_cost(settings: Settings, corpus: Corpus, seconds: float) -> None:
 def equal_time(settings: Settings, corpus: Corpus, seconds: float) -> None:
     header("Recipe", "Steps", "Test bits/byte", "At four tokens a pass")
     for name, changes in RECIPES.items():
-        timed = settings.for_steps(10**9).changed(changes | {"train.max_seconds": seconds})
+        timed = settings.with_budget(steps=10**9).changed(changes | {"train.max_seconds": seconds})
         bundle, steps, _ = trained(timed, corpus)
         model, modes = bundle.transformer.requires_grad_(False), OBJECTIVES[bundle.config.objective].modes
         decoders = DecodeSettings(), DecodeSettings(mode="threshold", block_size=4, max_steps=1)
@@ -83,8 +83,8 @@ def utilisation(settings: Settings, corpus: Corpus, seconds: float) -> None:
     """Compiled, as a preset's full run is. The optimizer's products take time, and are not counted as work."""
     header("Recipe", "Tokens/s", "GFLOP/s", "fp32 matrix rate", "Share")
     for name in "autoregressive", "paper":
-        timed = settings.for_steps(10**9).changed(RECIPES[name] | {"train.compile": True})
-        trained(timed.for_steps(2), corpus)
+        timed = settings.with_budget(steps=10**9).changed(RECIPES[name] | {"train.compile": True})
+        trained(timed.with_budget(steps=2), corpus)
         before = matrix_rate()
         bundle, _, rates = trained(replace(timed, train=replace(timed.train, max_seconds=seconds)), corpus)
         limit, flops = max(before, matrix_rate()), bundle.config.architecture.training_flops_per_token

@@ -55,9 +55,14 @@ class Section:
 
     def __post_init__(self) -> None:
         for spec in fields(self):
-            value, allowed = getattr(self, spec.name), spec.metadata["allowed"]
-            if value is not None and not allowed.admits(value):
-                raise UserError(f"{self.key}.{spec.name} is {value!r}, and must be {allowed}.")
+            self.checked(spec.name, getattr(self, spec.name))
+
+    @classmethod
+    def checked(cls, name: str, value: T) -> T:
+        allowed = cls.__dataclass_fields__[name].metadata["allowed"]
+        if value is not None and not allowed.admits(value):
+            raise UserError(f"{cls.key}.{name} is {value!r}, and must be {allowed}.")
+        return value
 
     @classmethod
     def with_needs(cls, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -150,14 +155,25 @@ class DecodeSettings(Section):
 @dataclass(frozen=True)
 class SweepSettings(Section):
     key = "sweep"
-    training_trials: int = setting(6, "Short trainings that choose the `objective` settings", least=1, most=100_000)
-    trials: int = setting(12, "Decoding trials", least=2, most=100_000)
-    trial_share: float = setting(0.08, "Steps of a short training, as a share of a full one's", above=0, most=1)
-    head_share: float = setting(
-        0.7, "Steps of a draft head, as a share of its model's; 0 trains none", least=0, most=10
+    training_trials: int = setting(6, "Short trainings that choose among training settings", least=1, most=10_000)
+    trials: int = setting(12, "Decoding trials", least=2, most=10_000)
+    checkpoints: int | None = setting(
+        None,
+        "Most short trainings that are repeated in full; by default 1, or 3 if sizes are searched",
+        least=1,
+        most=64,
     )
-    scored_tokens: int = setting(16_384, "Validation tokens that every trial is scored on", least=16)
+    seeds: int = setting(1, "Seeds with which the finalists' checkpoints are trained", least=1, most=64)
+    prune: bool = setting(True, "Stop a short training that is poor both at one token a pass and at four")
+    trial_share: float = setting(0.08, "Budget of a short training, as a share of a full one's", above=0, most=1)
+    head_share: float = setting(
+        0.7, "Budget of a draft head, as a share of its model's; 0 trains none", least=0, most=10
+    )
+    scored_tokens: int = setting(16_384, "About how many held-out tokens every trial is scored on", least=16)
     timing_seconds: float = setting(0.6, "Time spent measuring each decoding trial's speed", above=0, most=3600)
+    batch_size: int = setting(1, "Concurrent requests while speed is measured", least=1, most=64)
+    trial_gpus: float | None = setting(None, "Share of a GPU for a trial; by default a whole one", least=0.01, most=1)
+    trial_cpus: int | None = setting(None, "Cores for a trial without GPUs; by default the smallest node's", least=1)
 
 
 @dataclass(frozen=True)
@@ -185,10 +201,22 @@ class Settings:
             sections[section][name] = value
         return self.from_dict(sections)
 
-    def for_steps(self, steps: float) -> "Settings":
-        """A copy whose only budget is `steps`."""
-        budgets = {f"train.{name}": None for name in TrainSettings.BUDGETS}
-        return self.changed(budgets | {"train.steps": max(1, round(steps))})
+    def with_budget(self, **budgets: float | None) -> "Settings":
+        """A copy that has only these of `TrainSettings.BUDGETS`."""
+        return self.changed({f"train.{name}": budgets.get(name) for name in TrainSettings.BUDGETS})
+
+    def scaled(self, share: float) -> "Settings":
+        """A copy with `share` of each budget."""
+        budgets = {name: whole * share for name in TrainSettings.BUDGETS if (whole := getattr(self.train, name))}
+        counts = {name: max(1, round(budgets[name])) for name in budgets.keys() & {"steps", "tokens"}}
+        return self.with_budget(**budgets | counts)
+
+    @classmethod
+    def needs(cls, key: str) -> dict[str, str]:
+        """The choices, by dotted key, under which the setting `key` has an effect."""
+        section, name = key.split(".")
+        spec = next(spec for spec in fields(cls.sections()[section]) if spec.name == name)
+        return {f"{section}.{other}": value for other, value in spec.metadata["needs"].items()}
 
     def flat(self) -> dict[str, Any]:
         """Every value by its dotted key."""

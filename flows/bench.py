@@ -5,7 +5,7 @@ from typing import Any
 
 from card.data.corpus import Tokens
 from card.language_model import LanguageModel
-from card.metrics.speed import Contender, held_out_prompts, measure, sample_length
+from card.metrics.speed import Contender, Workload, measure
 from card.objectives import OBJECTIVES
 
 _PROMPTS, _SCORED_TOKENS = 256, 16_384
@@ -22,10 +22,9 @@ def bench(
     """A row for each mode, `single` first, on prompts cut from `tokens`; its bits per byte are on the same text."""
     modes = modes or list(OBJECTIVES[model.config.objective].modes)
     modes = ["single", *(mode for mode in modes if mode != "single")]
-    contenders = [Contender(model.engine, model.settings(**decode | {"mode": mode})) for mode in modes]
-    context = model.config.architecture.context
-    prompts = held_out_prompts(tokens, model.tokenizer.start, context, _PROMPTS)
-    speeds = measure(contenders, prompts, sample_length(context), seconds, batch_size)
+    workload = Workload.of(tokens, model.tokenizer.start, model.config.architecture.context, _PROMPTS)
+    contenders = [Contender(model.engine, model.settings(**decode | {"mode": mode}), workload) for mode in modes]
+    speeds = measure(contenders, seconds, batch_size)
     scores = [model.score_tokens(tokens, _SCORED_TOKENS, **decode | {"mode": mode}) for mode in modes]
     return [
         {"mode": mode, "bits_per_byte": score.bits_per_byte, **asdict(speed)}

@@ -5,14 +5,17 @@ import os
 import secrets
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from unittest.mock import patch
 
 from card.errors import UserError
+from card.settings import SweepSettings
+from flows import gpus
 from flows.ports import LOOPBACK
 
 _OBJECT_STORE_BYTES = 200 * 2**20
+_DRIVER_BYTES = 2**20
 
 
 def is_embedded() -> bool:
@@ -35,8 +38,11 @@ def configure() -> None:
 
 
 @contextmanager
-def connected() -> Iterator[None]:
-    """Join `RAY_ADDRESS`, or run a private Ray for the length of the block. Import Ray only inside it."""
+def connected(wanted_gpus: int | None = None) -> Iterator[None]:
+    """Join `RAY_ADDRESS`, or run a private Ray for the length of the block. Import Ray only inside it.
+
+    A private Ray gets `wanted_gpus`, or by default the GPUs that no other command has.
+    """
     configure()
     import ray
     from ray._private import node, ray_constants
@@ -46,7 +52,8 @@ def connected() -> Iterator[None]:
         return
     quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
     # Socket paths are limited in length, so TMPDIR may be too deep for Ray.
-    with tempfile.TemporaryDirectory(prefix="card-ray-", dir="/tmp", ignore_cleanup_errors=True) as folder:
+    scratch = tempfile.TemporaryDirectory(prefix="card-ray-", dir="/tmp", ignore_cleanup_errors=True)
+    with scratch as folder, gpus.visible_to_ray(wanted_gpus) if is_embedded() else nullcontext():
         try:
             if not is_embedded():
                 try:
@@ -84,30 +91,44 @@ def confine_serve_replica() -> None:
 
 @dataclass(frozen=True)
 class Capacity:
-    """The cluster's GPUs and CPUs, and the CPUs of its largest node."""
+    """The cluster's GPUs, and the CPUs of each node that has any."""
 
     gpus: int
-    cpus: int
-    node_cpus: int
+    node_cpus: list[int]
 
     @classmethod
     def of_cluster(cls) -> "Capacity":
         import ray
 
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        cpus = [int(node.get("CPU", 0)) for node in nodes]
-        return cls(sum(int(node.get("GPU", 0)) for node in nodes), sum(cpus), max(cpus))
+        cpus = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
+        return cls(sum(int(node.get("GPU", 0)) for node in nodes), cpus)
 
     @classmethod
     def of_machine(cls) -> "Capacity":
         """At most what an embedded Ray will have."""
         import torch
 
-        return cls(torch.cuda.device_count(), os.cpu_count() or 1, os.cpu_count() or 1)
+        return cls(torch.cuda.device_count(), [os.cpu_count() or 1])
 
     def for_each(self, workers: int) -> dict[str, float]:
-        """The resources of one of `workers`: a GPU if there are any, otherwise its share of the cores."""
-        kind, available = ("GPUs", self.gpus) if self.gpus else ("CPUs", self.cpus)
+        """The resources of one of `workers`: a GPU if there are any, otherwise as many cores as all can have."""
+        kind, available = ("GPUs", self.gpus) if self.gpus else ("CPUs", sum(self.node_cpus))
         if workers > available:
             raise UserError(f"train.workers is {workers}, but there are {available} {kind}. Ask for fewer.")
-        return {"GPU": 1} if self.gpus else {"CPU": min(self.node_cpus, self.cpus // workers)}
+        if self.gpus:
+            return {"GPU": 1}
+        sizes = range(1, max(self.node_cpus) + 1)
+        return {"CPU": max(size for size in sizes if sum(cpus // size for cpus in self.node_cpus) >= workers)}
+
+    def for_trials(self, sweep: SweepSettings, workers: int) -> tuple[dict[str, float], int | None]:
+        """The resources of one trial, and how many trials may run at once if Ray cannot tell."""
+        self.for_each(workers)
+        if sweep.trial_gpus and not self.gpus:
+            raise UserError(f"sweep.trial_gpus is {sweep.trial_gpus}, but there is no GPU. Leave it out.")
+        if (sweep.trial_cpus or 0) > (most := max(self.node_cpus, default=0)):
+            raise UserError(f"sweep.trial_cpus is {sweep.trial_cpus}, but no node has over {most} CPUs. Ask for fewer.")
+        if workers > 1:
+            # Such a trial only drives Ray Train. If it held a core, its own workers could wait for ever.
+            return {"memory": _DRIVER_BYTES}, max(1, self.gpus // workers)
+        return {"GPU": sweep.trial_gpus or 1} if self.gpus else {"CPU": sweep.trial_cpus or min(self.node_cpus)}, None

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -37,19 +37,25 @@ class Config:
         return _section(self.given, section)
 
 
-def load_config(preset: str | None, file: Path | None, overrides: Sequence[str]) -> Config:
+def load_config(
+    preset: str | None, file: Path | None, overrides: Sequence[str], base: Settings | None = None
+) -> Config:
+    """Without a `preset`, settings start from `base` if there is one."""
     given = dict(_flatten(read_yaml(file))) if file else {}
     given |= map(_parse_override, overrides)
     given = {key: checked_value(key, value) for key, value in given.items()}
-    preset = preset or _default_preset()
-    if preset not in PRESETS:
-        raise UserError(f"There is no preset {preset!r}. {nearest(preset, PRESETS)}")
-    sections = {name: dict(PRESETS[preset].get(name, {})) for name in Settings.sections()}
+    sections = asdict(base) if base and not preset else _preset_sections(preset or _default_preset())
     if any(given.get(f"train.{budget}") for budget in TrainSettings.BUDGETS):
         sections["train"] |= dict.fromkeys(TrainSettings.BUDGETS)
     for name, kind in Settings.sections().items():
         sections[name] |= kind.with_needs(_section(given, name))
     return Config(Settings.from_dict(sections), given)
+
+
+def _preset_sections(preset: str) -> dict[str, Any]:
+    if preset not in PRESETS:
+        raise UserError(f"There is no preset {preset!r}. {nearest(preset, PRESETS)}")
+    return {name: dict(PRESETS[preset].get(name, {})) for name in Settings.sections()}
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -68,7 +74,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def checked_value(key: str, value: Any) -> Any:
-    """`value` in the type of the setting `key`."""
+    """`value` in the type of the setting `key`, if that setting may have it."""
     known = Settings().flat()
     if key not in known:
         name = key.rpartition(".")[2].lower()
@@ -81,12 +87,13 @@ def checked_value(key: str, value: Any) -> Any:
     try:
         if isinstance(value, (list, dict)) or "${" in str(value):
             raise ValueError
-        return OmegaConf.select(OmegaConf.merge(OmegaConf.structured(kind), {name: value}), name)
+        value = OmegaConf.select(OmegaConf.merge(OmegaConf.structured(kind), {name: value}), name)
     except (OmegaConfBaseException, ValueError):
         expected = str(kind.__annotations__[name])
         words = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "a word"}
         shown = "a list or mapping" if isinstance(value, (list, dict)) else repr(value)
         raise UserError(f"{key} is {shown}, and must be {next(words[w] for w in words if w in expected)}.") from None
+    return kind.checked(name, value)
 
 
 def _parse_override(override: str) -> tuple[str, Any]:

@@ -1,14 +1,15 @@
-"""`card promote`: point an alias at the fastest trial within a quality budget."""
+"""`card promote`: point an alias at the trial that a rule chooses."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from card.errors import UserError
 from flows.workspace import checked_name
 from flows.workspace.provenance import now
 from flows.workspace.registry import Promotion, Registry
 from flows.workspace.studies import Study
-from sweeps.selection import fastest_within
+from sweeps.selection import Rule
 from sweeps.trial import Trial
 
 BEST = "best"
@@ -19,17 +20,27 @@ class Choice:
     """The chosen trial, stored as a model. With an `objection`, the alias was left where it was."""
 
     trial: Trial
+    ties: list[Trial]
     model: Path
     objection: str | None
 
 
 def promote(
-    study: Study, budget: float, alias: str, objection: Callable[[Promotion, Path], str | None] = lambda *_: None
+    study: Study, rule: Rule, alias: str, objection: Callable[[Promotion, Path], str | None] = lambda *_: None
 ) -> Choice:
     """`objection` gets the alias's current promotion and the new model, and may name a cause to keep the old."""
     checked_name(alias)
-    trial, registry = fastest_within(study.trials(), budget), Registry(study.workspace)
-    model = registry.store(study.workspace.root / trial.measured.model, trial.measured.decode)
-    reason = f"fastest within {100 * budget:g}% of the best quality"
-    promotion = Promotion(model.name, study.name, trial.number, study.plan.corpus_hash, reason, now())
-    return Choice(trial, model, registry.point(alias, promotion, lambda current: objection(current, model)))
+    trials, registry = study.trials(), Registry(study.workspace)
+    trial, ties = rule.choose(trials), rule.ties(trials)
+    with registry.locked():
+        if not (source := study.workspace.root / trial.decoded.model).exists():
+            raise UserError(
+                f"The model of trial {trial.number} is gone, perhaps cleaned. "
+                f"Repeat the sweep's command with --name {study.name} to train it again."
+            )
+        model, current = registry.store(source, trial.decoded.decode), registry.current(alias)
+        if not (cause := objection(current, model) if current else None):
+            registry.point(
+                alias, Promotion(model.name, study.name, trial.number, study.plan.corpus_hash, str(rule), now())
+            )
+    return Choice(trial, ties, model, cause)

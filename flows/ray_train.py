@@ -46,7 +46,7 @@ class _Trainer(TorchTrainer):
 def train_runs(runs: Sequence[Run], workers: int | None) -> None:
     """Carry out claimed runs, in order. A worker that dies is replaced, and goes on from the last checkpoint."""
     capacity = cluster.Capacity.of_cluster()
-    workers = workers or max(1, min(capacity.gpus, runs[0].plan.settings.train.batch_size))
+    workers = workers or max(1, min(capacity.gpus, *(run.plan.settings.train.batch_size for run in runs)))
     resources = capacity.for_each(workers)
     scaling = ray.train.ScalingConfig(num_workers=workers, use_gpu="GPU" in resources, resources_per_worker=resources)
     with tempfile.TemporaryDirectory(prefix=".ray-", dir=runs[0].folder) as scratch, progress_bars(runs):
@@ -61,8 +61,9 @@ def train_runs(runs: Sequence[Run], workers: int | None) -> None:
         try:
             trainer.fit()
         except ray.train.TrainingFailedError as error:
-            next(run for run in runs if run.result is None).fail(str(error))
-            raise
+            # The cause may be a whole traceback; the run's record keeps it, and its last line is shown.
+            (failed := next(run for run in runs if run.result is None)).fail(str(error))
+            raise UserError(f"The run {failed.name} failed: {str(error).strip().splitlines()[-1]}") from error
     for run in runs:
         if cause := run.error:
             raise UserError(cause)

@@ -8,7 +8,7 @@ from flows.promote import BEST, Choice, promote
 from flows.worker import REPORTED_TOKENS
 from flows.workspace.registry import Promotion
 from flows.workspace.studies import Study
-from sweeps.selection import DEFAULT_BUDGET
+from sweeps.selection import Rule
 
 
 def bits_per_byte(folder: Path, corpus: Corpus, split: str) -> float:
@@ -27,4 +27,4 @@ def promote_if_better(study: Study, corpus: Corpus) -> Choice:
         )
         return f"it is better on the validation split ({old:.3f} against {new:.3f} bits/byte)" if new > old else None
 
-    return promote(study, DEFAULT_BUDGET, BEST, objection)
+    return promote(study, Rule(), BEST, objection)

@@ -35,8 +35,11 @@ def train(runs: Sequence[tuple[Run, Plan]], note: str) -> None:
     """Bring each run to its end, in one Ray Train job. Finished runs cost nothing."""
     with ExitStack() as stack:
         claimed = [stack.enter_context(run.claimed(plan, note)) for run, plan in runs]
-        if unfinished := [run for run in claimed if run.result is None]:
-            with cluster.connected():
+        if unfinished := [run for run in claimed if not run.complete]:
+            for run in unfinished:
+                run.reopen()
+            workers = max(plan.settings.train.workers or 0 for _, plan in runs) or None
+            with cluster.connected(workers):
                 from flows.ray_train import train_runs
 
-                train_runs(unfinished, workers=runs[0][1].settings.train.workers)
+                train_runs(unfinished, workers)

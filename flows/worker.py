@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import asdict
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -10,29 +11,66 @@ from card.data.corpus import Corpus
 from card.language_model import LanguageModel
 from card.models.bundle import Bundle
 from card.training import jobs
-from card.training.state import CHECKPOINT
+from flows.sweeping.scoring import scores
 from flows.workspace.runs import Run
+from sweeps.short_trainings import is_poor
+from sweeps.trial import Scores, Trained
 
 # Enough for a standard error well under 1%, and a bound on the time that a huge split takes.
 REPORTED_TOKENS = 262_144
+_EARLY_SHARE = 0.25
 
 
-def execute(
-    run: Run, device: torch.device, reported_split: str = "test", reported_tokens: int = REPORTED_TOKENS
-) -> None:
-    """Train, store the model and score it. With several workers, the first does the storing."""
-    plan, root = run.plan, run.workspace.root
-    corpus = Corpus(root / plan.corpus)
+class _Pruned(Exception):
+    pass
+
+
+def execute(run: Run, device: torch.device) -> None:
+    """Train and score. With several workers, the first does the storing."""
+    corpus = Corpus(run.workspace.root / run.plan.corpus)
+    result = (_short_training if run.plan.short else _full_training)(run, corpus, device)
+    if _is_first_worker():
+        run.finish(result | {"fingerprint": run.fingerprint})
+        run.checkpoint.unlink(missing_ok=True)
+
+
+def _is_first_worker() -> bool:
+    return not dist.is_initialized() or dist.get_rank() == 0
+
+
+def _full_training(run: Run, corpus: Corpus, device: torch.device) -> dict[str, Any]:
+    plan = run.plan
     if plan.base is None:
         bundle, summary = jobs.pretrain(plan.settings, corpus, run.folder, device)
     else:
-        bundle, summary = jobs.adapt(Bundle.load(root / plan.base, device), plan.settings, corpus, run.folder)
-    if dist.is_initialized() and dist.get_rank() > 0:
-        return
+        base = Bundle.load(run.workspace.root / plan.base, device)
+        bundle, summary = jobs.adapt(base, plan.settings, corpus, run.folder)
+    if not _is_first_worker():
+        return {}
     # A model without a result is from an attempt that died between the two.
     shutil.rmtree(run.model, ignore_errors=True)
     bundle.save(run.model)
-    model = LanguageModel(run.model, str(device))
-    score = model.score_tokens(corpus.tokens(reported_split, model.tokenizer), reported_tokens, mode="single")
-    run.finish(asdict(summary) | {"bits_per_byte": score.bits_per_byte, "split": reported_split})
-    (run.folder / CHECKPOINT).unlink(missing_ok=True)
+    model = LanguageModel(run.model, str(device), compile=False)
+    score = model.score_tokens(corpus.tokens("test", model.tokenizer), REPORTED_TOKENS, mode="single")
+    return asdict(summary) | {"bits_per_byte": score.bits_per_byte}
+
+
+def _short_training(run: Run, corpus: Corpus, device: torch.device) -> dict[str, Any]:
+    """Only its scores are kept, so a study's disk use does not grow with the models that it tries."""
+    settings = run.plan.settings
+    early: Scores | None = None
+
+    def scored(bundle: Bundle, share: float) -> Scores:
+        passages = corpus.passages("validation", round(share * settings.sweep.scored_tokens), bundle.tokenizer)
+        return scores(bundle, passages)
+
+    def review(bundle: Bundle) -> None:
+        nonlocal early
+        if is_poor(early := scored(bundle, _EARLY_SHARE), run.plan.bar):
+            raise _Pruned
+
+    try:
+        bundle, summary = jobs.pretrain(settings, corpus, run.folder, device, review)
+    except _Pruned:
+        return {"trial": asdict(Trained(run.name, run.plan.flops_per_token, early, None))}
+    return asdict(summary) | {"trial": asdict(Trained(run.name, run.plan.flops_per_token, early, scored(bundle, 1)))}

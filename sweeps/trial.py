@@ -1,72 +1,179 @@
 """What is kept of a trial."""
 
+import math
 from dataclasses import dataclass, field
+from statistics import median
 from typing import Any
 
-TRAINING, DECODING = "training", "decoding"
+Params = dict[str, Any]
+# A trial of the stage FULL only records that a chosen short training failed at full length.
+TRAINING, FULL, DECODING = "training", "full training", "decoding"
+# The parameter of a decoding trial that says which of a study's checkpoints it ran on; left out, the first.
+CHECKPOINT = "checkpoint"
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """What a trial function measures. Quality is on the validation split.
+class Quality:
+    """Nats and bytes of each scored passage. A study's trials all score the same ones, so they compare in pairs."""
 
-    A training trial has `parallel_bits_per_byte`, at four tokens a pass; a decoding trial has the
-    speeds, where `speedup` is against one-token decoding timed in turns with it.
+    nats: list[float]
+    bytes: list[int]
+
+    @property
+    def bits_per_byte(self) -> float:
+        return sum(self.nats) / math.log(2) / sum(self.bytes)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """At one token a pass and, for a model that reads masks, at four."""
+
+    single: Quality
+    parallel: Quality | None
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A short training, scored `early` on and at its end. A pruned one has no `final` scores."""
+
+    run: str
+    flops_per_token: int
+    early: Scores | None
+    final: Scores | None
+
+
+@dataclass(frozen=True)
+class Timing:
+    """`speedups` holds each round's tokens/s against one-token decoding of the study's first checkpoint."""
+
+    hardware: str
+    batch_size: int
+    speedups: list[float]
+    raw_tokens_per_second: float
+    reference_tokens_per_second: float
+    tokens_per_forward: float
+    time: float
+
+    @property
+    def speedup(self) -> float:
+        return median(self.speedups)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Plain draws at temperature 1, with their token entropy and share of repeated 4-grams beside real text's."""
+
+    texts: list[str]
+    bytes_per_token: float
+    entropy: float
+    repetition: float
+    real_entropy: float
+    real_repetition: float
+
+    @property
+    def loops(self) -> bool:
+        return self.repetition > min(2 * self.real_repetition + 0.15, (1 + self.real_repetition) / 2)
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """Decoding settings on a checkpoint that was trained with the searched settings `trained`.
+
+    `quality` is on the validation split. A finalist also has `tests`, one for each seed. `yardstick` is the
+    reference's median tokens/s over the study, which turns speed-ups into rates that noise has not touched.
     """
 
     model: str
     objective: str
-    bits_per_byte: float
-    parallel_bits_per_byte: float | None = None
-    tokens_per_second: float = 0.0
-    bytes_per_second: float = 0.0
-    tokens_per_forward: float = 0.0
-    speedup: float = 0.0
-    hardware: str = ""
-    decode: dict[str, Any] = field(default_factory=dict)
-    sample: str = ""
-    entropy: float = 0.0
-    repetition: float = 0.0
+    trained: Params
+    decode: Params
+    quality: Quality
+    timing: Timing
+    samples: Samples
+    tests: list[Quality] = field(default_factory=list)
+    yardstick: float = 1.0
+
+    @property
+    def bits_per_byte(self) -> float:
+        return self.quality.bits_per_byte
+
+    @property
+    def test_bits_per_byte(self) -> float | None:
+        return sum(each.bits_per_byte for each in self.tests) / len(self.tests) if self.tests else None
+
+    @property
+    def tokens_per_second(self) -> float:
+        return self.timing.speedup * self.yardstick
+
+    @property
+    def bytes_per_second(self) -> float:
+        return self.tokens_per_second * self.samples.bytes_per_token
 
 
 @dataclass(frozen=True)
 class Trial:
-    """It has an `outcome`, or else the `error` that ended it. A `baseline` is shown but never chosen."""
+    """It has an `outcome`, or else the `error` that ended it. A `baseline` is shown, and chosen only on request.
+
+    `seconds` went on its own work, `ended` is a Unix time, and `source` names the study that it was taken from.
+    """
 
     number: int
     stage: str
-    params: dict[str, Any]
-    baseline: bool
-    outcome: Outcome | None
+    params: Params
+    baseline: bool = False
+    outcome: Trained | Decoded | None = None
     error: str | None = None
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Trial":
-        record = record | {"outcome": record["outcome"] and Outcome(**record["outcome"])}
-        return cls(**record)
+    seconds: float = 0.0
+    ended: float = 0.0
+    source: str | None = None
 
     @property
-    def measured(self) -> Outcome:
+    def state(self) -> str:
         if self.outcome is None:
-            raise LookupError(f"Trial {self.number} failed: {self.error}")
+            return "failed"
+        return "pruned" if isinstance(self.outcome, Trained) and self.outcome.final is None else "complete"
+
+    @property
+    def decoded(self) -> Decoded:
+        if not isinstance(self.outcome, Decoded):
+            raise LookupError(f"Trial {self.number} is not a finished decoding trial.")
         return self.outcome
 
     @property
+    def final(self) -> Scores:
+        if not isinstance(self.outcome, Trained) or self.outcome.final is None:
+            raise LookupError(f"Trial {self.number} is not a finished short training.")
+        return self.outcome.final
+
+    @property
+    def settings(self) -> Params:
+        """Every searched setting that led to it, training ones included."""
+        trained = self.outcome.trained if isinstance(self.outcome, Decoded) else {}
+        return trained | {key: value for key, value in self.params.items() if key != CHECKPOINT}
+
+    @property
     def label(self) -> str:
-        """The parameters in a few characters, such as `threshold τ 0.9 K 16 steps 8`."""
-        words = []
-        for key, value in self.params.items():
-            name = key.rpartition(".")[2]
-            shown = f"{value:.3g}" if isinstance(value, float) else str(value)
-            words.append(shown if name in ("name", "recipe", "mode") else f"{_SYMBOLS.get(name, name)} {shown}")
-        return " ".join(words)
+        return label(self.params)
+
+
+def label(params: Params) -> str:
+    """Settings in a few characters, such as `threshold τ 0.9 K 16 steps 8`."""
+    words = []
+    for key, value in params.items():
+        shown = f"{value:.3g}" if isinstance(value, float) else str(value)
+        if (key, value) != (CHECKPOINT, 0):
+            words.append(f"{_SYMBOLS.get(key, key.rpartition('.')[2])} {shown}".strip())
+    return " ".join(words) or "as given"
 
 
 _SYMBOLS = {
-    "tail_factor": "λ",
-    "decay": "p",
-    "smoothing": "β",
-    "threshold": "τ",
-    "block_size": "K",
-    "max_steps": "steps",
+    "objective.name": "",
+    "objective.recipe": "",
+    "objective.tail_factor": "λ",
+    "objective.decay": "p",
+    "objective.smoothing": "β",
+    "decode.mode": "",
+    "decode.threshold": "τ",
+    "decode.block_size": "K",
+    "decode.max_steps": "steps",
 }

@@ -14,6 +14,8 @@ import urllib.request
 from ipaddress import ip_address
 
 from flows.cli.main import main
+from flows.workspace import Workspace
+from flows.workspace.studies import Study
 
 CARD = [sys.executable, "-m", "flows.cli"]
 _OWN_NETWORK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
@@ -30,6 +32,12 @@ def result(*words):
     status, out, err = call(*words, "--json")
     assert status == 0, err
     return json.loads(out)
+
+
+def winner_of(workspace, study="first"):
+    """The name of the run that trained the study's first checkpoint."""
+    kept = Study(Workspace(workspace), study).kept
+    return kept.runs[kept.checkpoints[0].role]
 
 
 def can_isolate():

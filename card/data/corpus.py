@@ -19,6 +19,7 @@ from card.settings import DataSettings
 Tokens = NDArray[np.integer[Any]]
 RECORD = "corpus.json"
 _BATCH_CHARACTERS = 1_000_000
+_FEWEST_PASSAGES = 5
 # Merges settle long before this, and the trainer's memory grows with what it reads.
 _TOKENIZER_CHARACTERS = 200_000_000
 
@@ -66,20 +67,46 @@ class Corpus:
     def tokenizer(self) -> Tokenizer:
         return Tokenizer.load(self.folder, self._record["start_token"], self._record["tokenizer_hash"])
 
+    def tokenizer_for(self, settings: DataSettings) -> Tokenizer:
+        """The corpus's own, or one built from its training split if `settings` ask for another."""
+        if (settings.tokenizer, settings.vocab_size) == (self.settings.tokenizer, self.settings.vocab_size):
+            return self.tokenizer
+        return Tokenizer.build(
+            settings, _training_sample(("train", text) for text in self._texts(self.tokens("train")))
+        )
+
     def tokens(self, split: str, tokenizer: Tokenizer | None = None) -> Tokens:
         """A split's tokens; under another `tokenizer` than the corpus's own, the same text tokenized again."""
-        tokens: Tokens = np.memmap(self.folder / f"{split}.bin", self._record["dtype"], "r")
+        return self._under(tokenizer, np.memmap(self.folder / f"{split}.bin", self._record["dtype"], "r"))
+
+    def passages(self, split: str, about_tokens: int, tokenizer: Tokenizer | None = None) -> Tokens:
+        """Evenly spread passages of a split: the same text whatever the `tokenizer`."""
+        tokens = self.tokens(split)
+        starts = np.flatnonzero(tokens == self.tokenizer.start)
+        count = min(len(starts), max(_FEWEST_PASSAGES, round(len(starts) * about_tokens / len(tokens))))
+        chosen = np.linspace(0, len(starts), count, endpoint=False).astype(int)
+        ends = np.append(starts[1:], len(tokens))
+        return self._under(tokenizer, np.concatenate([tokens[starts[each] : ends[each]] for each in chosen]))
+
+    def _under(self, tokenizer: Tokenizer | None, tokens: Tokens) -> Tokens:
         if tokenizer is None or tokenizer.hash == self._record["tokenizer_hash"]:
             return tokens
+        return token_stream(self._texts(tokens), tokenizer)
+
+    def _texts(self, tokens: Tokens) -> Iterator[str]:
         documents = np.split(tokens, np.flatnonzero(tokens == self.tokenizer.start)[1:])
-        return token_stream((self.tokenizer.decode(document.tolist()) for document in documents), tokenizer)
+        return (self.tokenizer.decode(document.tolist()) for document in documents)
 
     def require_window(self, context: int) -> None:
-        if (count := self.token_counts["train"]) <= context:
-            raise UserError(
-                f"The text is too short: {count:,} training tokens do not fill one window of {context:,}. "
-                "Give more text, or lower model.context."
-            )
+        require_window(self.token_counts["train"], context)
+
+
+def require_window(training_tokens: int, context: int) -> None:
+    if training_tokens <= context:
+        raise UserError(
+            f"The text is too short: {training_tokens:,} training tokens do not fill one window of {context:,}. "
+            "Give more text, or lower model.context."
+        )
 
 
 def token_stream(documents: Iterable[str], tokenizer: Tokenizer) -> Tokens:

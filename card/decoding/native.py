@@ -18,6 +18,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from card import devices
 from card.errors import UserError
 from card.models.config import Architecture, HeadShape
 
@@ -51,8 +52,9 @@ def weights_of(module: nn.Module) -> dict[str, Tensor]:
 def ensure_built(builds: Iterable[Build]) -> None:
     """Compile what the cache lacks, side by side. Each build gets a process: the compiler is not thread-safe."""
     missing = [build for build in builds if not build.path.exists()]
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        list(pool.map(_build, missing))
+    if missing:
+        with devices.working(torch.device("cpu")), ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            list(pool.map(_build, missing))
 
 
 def _build(build: Build) -> None:

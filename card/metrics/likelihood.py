@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from card import devices
 from card.data.corpus import Tokens
 from card.data.tokenizer import Tokenizer
 from card.decoding.threshold import slots_to_fix
@@ -21,7 +22,7 @@ _BATCH_TOKENS, _BATCH_LOGITS = 2048, 2**26
 
 @dataclass(frozen=True)
 class Score:
-    """Nats and bytes for each window, so that two scores of one text can be compared in pairs."""
+    """Nats and bytes for each document, so that two scores of one text can be compared in pairs."""
 
     nats: NDArray[np.float64]
     bytes: NDArray[np.int64]
@@ -40,6 +41,7 @@ class Score:
         return math.exp(self.nats.sum() / self.tokens)
 
 
+@torch.no_grad()
 def score(
     model: Transformer, tokenizer: Tokenizer, tokens: Tokens, settings: DecodeSettings, most_tokens: int | None = None
 ) -> Score:
@@ -54,18 +56,27 @@ def score(
         starts = starts[np.linspace(0, len(starts), max(1, most_tokens // length), endpoint=False).astype(int)]
     batch_tokens = min(_BATCH_TOKENS * (1 if device.type == "cpu" else 16), _BATCH_LOGITS // shape.vocab_size)
     batch_size = max(1, batch_tokens // length)
-    nats, byte_counts, counted = [], [], 0
-    for first in range(0, len(starts), batch_size):
-        places = starts[first : first + batch_size, None] + np.arange(length + 1)
-        # Padding follows the text, and nothing that is scored can see what follows it.
-        padded = np.where(places < len(tokens), tokens[places.clip(max=len(tokens) - 1)], tokenizer.start)
-        windows = torch.from_numpy(padded.astype(np.int64))
-        sizes = tokenizer.byte_counts[windows[:, 1:].numpy()]
-        by_token = token_nats(model, windows.to(device), settings).double().cpu().numpy()
-        nats.append(np.where(sizes > 0, by_token, 0).sum(1))
-        byte_counts.append(sizes.sum(1))
-        counted += int(np.count_nonzero(sizes))
-    return Score(np.concatenate(nats), np.concatenate(byte_counts), counted)
+    # Runs of tokens: whether each opens a document, its nats and its bytes.
+    opens, nats, byte_counts, counted = [], [], [], 0
+    with devices.working(device) as give_way:
+        for first in range(0, len(starts), batch_size):
+            give_way()
+            places = starts[first : first + batch_size, None] + np.arange(length + 1)
+            # Padding follows the text, and nothing that is scored can see what follows it.
+            padded = np.where(places < len(tokens), tokens[places.clip(max=len(tokens) - 1)], tokenizer.start)
+            windows = torch.from_numpy(padded.astype(np.int64))
+            targets = padded[:, 1:].ravel()
+            sizes, runs = tokenizer.byte_counts[targets], np.union1d(0, np.flatnonzero(targets == tokenizer.start))
+            by_token = token_nats(model, windows.to(device), settings).double().cpu().numpy().ravel()
+            opens.append(targets[runs] == tokenizer.start)
+            nats.append(np.add.reduceat(np.where(sizes > 0, by_token, 0), runs))
+            byte_counts.append(np.add.reduceat(sizes, runs))
+            counted += int(np.count_nonzero(sizes))
+    document = np.concatenate(opens).cumsum()
+    summed_nats, summed_bytes = (np.bincount(document, np.concatenate(parts)) for parts in (nats, byte_counts))
+    return Score(
+        summed_nats[summed_bytes > 0].astype(np.float64), summed_bytes[summed_bytes > 0].astype(np.int64), counted
+    )
 
 
 def token_nats(model: Transformer, windows: Tensor, settings: DecodeSettings) -> Tensor:

@@ -1,6 +1,6 @@
 """Speed: fixed-length samples, with the contenders taking turns so that drift touches all alike."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from statistics import median, quantiles
@@ -8,6 +8,7 @@ from time import perf_counter
 
 import numpy as np
 
+from card import devices
 from card.data.corpus import Tokens
 from card.decoding.engine import Engine
 from card.decoding.sequence import Request
@@ -15,19 +16,39 @@ from card.settings import DecodeSettings
 
 Prompt = tuple[int, ...]
 _LEAST_ROUNDS = 5
+_STRIDE = 1_000_039
+
+
+@dataclass(frozen=True)
+class Workload:
+    prompts: Sequence[Prompt]
+    max_tokens: int
+
+    @classmethod
+    def of(cls, tokens: Tokens, start: int, context: int, number: int) -> "Workload":
+        """Evenly spaced prompts an eighth of the context long (at most 64), and half a context to add (at most 256)."""
+        length = min(context // 8, 64, len(tokens))
+        places = np.linspace(0, len(tokens) - length, number).astype(int)
+        return cls([(start, *tokens[place : place + length].tolist()) for place in places], min(context // 2, 256))
+
+    def requests(self, settings: DecodeSettings, indices: Iterable[int]) -> list[Request]:
+        """Consecutive indices take a long stride, so that even a few rounds sample the whole text."""
+        prompts = [self.prompts[index * _STRIDE % len(self.prompts)] for index in indices]
+        return [Request(prompt, self.max_tokens, settings, fixed_length=True) for prompt in prompts]
 
 
 @dataclass(frozen=True)
 class Contender:
     engine: Engine
     settings: DecodeSettings
+    workload: Workload
 
 
 @dataclass(frozen=True)
 class Speed:
     """Rates count the tokens delivered and every pass, the prompt's included.
 
-    `speedup` is the median over rounds of tokens/s against the first contender's, with its quartiles.
+    `speedups` holds each round's tokens/s against the first contender's, and `speedup` is their median.
     `acceptance` is the share of drafts accepted at each depth, among those reached.
     """
 
@@ -39,7 +60,7 @@ class Speed:
     speedup_quartiles: tuple[float, float]
     acceptance: list[float]
     batch_size: int
-    rounds: int
+    speedups: list[float]
 
 
 @dataclass
@@ -53,31 +74,16 @@ class _Tally:
     forwards: int = 0
 
 
-def held_out_prompts(tokens: Tokens, start: int, context: int, number: int) -> list[Prompt]:
-    """Evenly spaced pieces of `tokens`, an eighth of the context long (at most 64), each after a start token."""
-    length = min(context // 8, 64, len(tokens))
-    places = np.linspace(0, len(tokens) - length, number).astype(int)
-    return [(start, *tokens[place : place + length].tolist()) for place in places]
-
-
-def sample_length(context: int) -> int:
-    """How many tokens a timed sample has."""
-    return min(context // 2, 256)
-
-
-def measure(
-    contenders: Sequence[Contender], prompts: Sequence[Prompt], max_tokens: int, seconds: float, batch_size: int = 1
-) -> list[Speed]:
-    """Time each contender on the same prompts for about `seconds` in all, after a warm-up of a fifth of that."""
-    rounds = ([prompts[(turn * batch_size + row) % len(prompts)] for row in range(batch_size)] for turn in count())
-    _play(contenders, rounds, max_tokens, seconds / 5, least_rounds=1)
-    tallies = _play(contenders, rounds, max_tokens, seconds, _LEAST_ROUNDS)
+def measure(contenders: Sequence[Contender], seconds: float, batch_size: int = 1) -> list[Speed]:
+    """Time the contenders for about `seconds` in all, after a warm-up of a fifth of that, alone on the device."""
+    rounds = (range(first, first + batch_size) for first in count(0, batch_size))
+    with devices.alone(contenders[0].engine.kernels.device):
+        _play(contenders, rounds, seconds / 5, least_rounds=1)
+        tallies = _play(contenders, rounds, seconds, _LEAST_ROUNDS)
     return [_speed(tally, tallies[0], batch_size) for tally in tallies]
 
 
-def _play(
-    contenders: Sequence[Contender], rounds: Iterator[list[Prompt]], max_tokens: int, seconds: float, least_rounds: int
-) -> list[_Tally]:
+def _play(contenders: Sequence[Contender], rounds: Iterator[range], seconds: float, least_rounds: int) -> list[_Tally]:
     players = [(contender, _Tally()) for contender in contenders]
     deadline = perf_counter() + seconds
     for turn in count():
@@ -85,15 +91,13 @@ def _play(
             break
         prompts = next(rounds)
         for contender, tally in players if turn % 2 else reversed(players):
-            _time(contender, prompts, max_tokens, tally)
+            _time(contender.engine, contender.workload.requests(contender.settings, prompts), tally)
     return [tally for _, tally in players]
 
 
-def _time(contender: Contender, prompts: list[Prompt], max_tokens: int, tally: _Tally) -> None:
-    engine, started = contender.engine, perf_counter()
-    sequences = [
-        engine.accept(Request(prompt, max_tokens, contender.settings, fixed_length=True)) for prompt in prompts
-    ]
+def _time(engine: Engine, requests: list[Request], tally: _Tally) -> None:
+    started = perf_counter()
+    sequences = [engine.accept(request) for request in requests]
     for sequence in sequences:
         engine.submit(sequence)
     engine.step()
@@ -111,7 +115,8 @@ def _time(contender: Contender, prompts: list[Prompt], max_tokens: int, tally: _
 
 
 def _speed(tally: _Tally, baseline: _Tally, batch_size: int) -> Speed:
-    low, middle, high = quantiles([own / base for own, base in zip(tally.rates, baseline.rates, strict=True)])
+    speedups = [own / base for own, base in zip(tally.rates, baseline.rates, strict=True)]
+    low, middle, high = quantiles(speedups)
     drafted, accepted = np.array(tally.verdicts, int).reshape(-1, 2).T
     reached = [(drafted > depth) & (accepted >= depth) for depth in range(drafted.max(initial=0))]
     return Speed(
@@ -123,5 +128,5 @@ def _speed(tally: _Tally, baseline: _Tally, batch_size: int) -> Speed:
         speedup_quartiles=(low, high),
         acceptance=[float((accepted[rows] > depth).mean()) for depth, rows in enumerate(reached) if rows.any()],
         batch_size=batch_size,
-        rounds=len(tally.rates),
+        speedups=speedups,
     )

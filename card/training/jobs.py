@@ -1,11 +1,13 @@
 """The two things that are trained: a new model, and a draft head for a frozen one."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from card.data.corpus import Corpus
+from card.data.corpus import Corpus, require_window
 from card.models.bundle import Bundle
 from card.models.config import Architecture, HeadShape, ModelConfig
 from card.models.draft_head import DraftHead
@@ -18,16 +20,24 @@ _PAIRS = 16_381
 _UNROLLED_STEPS = 3
 
 
-def pretrain(settings: Settings, corpus: Corpus, folder: Path, device: torch.device) -> tuple[Bundle, TrainingSummary]:
-    tokenizer = corpus.tokenizer
+def pretrain(
+    settings: Settings,
+    corpus: Corpus,
+    folder: Path,
+    device: torch.device,
+    review: Callable[[Bundle], None] | None = None,
+) -> tuple[Bundle, TrainingSummary]:
+    tokenizer = corpus.tokenizer_for(settings.data)
     shape = Architecture.of(settings.model, tokenizer.vocab_size)
+    tokens = corpus.tokens("train", tokenizer)
+    require_window(len(tokens), shape.context)
     torch.manual_seed(settings.train.seed)
-    model = Transformer(shape).to(device)
-    task = OBJECTIVES[settings.objective.name].task(settings.objective, shape)
-    summary = train(model, task, corpus.tokens("train"), shape, settings.train, folder)
     decode = settings.decode.without_sampling()
     config = ModelConfig(shape, settings.objective.name, tokenizer.start, tokenizer.hash, decode)
-    return Bundle(config, tokenizer, model), summary
+    bundle = Bundle(config, tokenizer, Transformer(shape).to(device))
+    task = OBJECTIVES[settings.objective.name].task(settings.objective, shape)
+    reviewed = partial(review, bundle) if review else None
+    return bundle, train(bundle.transformer, task, tokens, shape, settings.train, folder, reviewed)
 
 
 def adapt(base: Bundle, settings: Settings, corpus: Corpus, folder: Path) -> tuple[Bundle, TrainingSummary]:
@@ -40,5 +50,6 @@ def adapt(base: Bundle, settings: Settings, corpus: Corpus, folder: Path) -> tup
     head.norm.load_state_dict(base.transformer.norm.state_dict())
     task = draft.task(base.transformer, _UNROLLED_STEPS)
     tokens = corpus.tokens("train", base.tokenizer)
+    require_window(len(tokens), shape.context)
     summary = train(head, task, tokens, shape, settings.train, folder)
     return replace(base, config=replace(base.config, draft_head=head_shape), head=head), summary

@@ -2,13 +2,14 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from torch import nn
 
-from card import hardware
+from card import devices, hardware
 from card.data.batches import Batches
 from card.data.corpus import Tokens
 from card.errors import UserError
@@ -22,6 +23,7 @@ from card.training.state import TrainingState
 from card.training.step import Gradients
 
 _LOG_SECONDS = 0.25
+_REVIEW_SHARE = 0.4
 _CHECKPOINT_SECONDS = 180
 # On a CPU a cold compile costs about 30 s and saves a third of the time from then on.
 _COMPILE_FROM_SECONDS, _COMPILE_FROM_FLOPS = 120, 3e13
@@ -41,9 +43,18 @@ class TrainingSummary:
 
 
 def train(
-    model: nn.Module, task: Task, tokens: Tokens, shape: Architecture, settings: TrainSettings, folder: Path
+    model: nn.Module,
+    task: Task,
+    tokens: Tokens,
+    shape: Architecture,
+    settings: TrainSettings,
+    folder: Path,
+    review: Callable[[], None] | None = None,
 ) -> TrainingSummary:
-    """Train `model` in place, from the checkpoint in `folder` if there is one. Progress is logged there."""
+    """Train `model` in place, from the checkpoint in `folder` if there is one. Progress is logged there.
+
+    `review` is called once, two fifths of the way in, and may end the run by raising.
+    """
     started = time.perf_counter()
     hardware.keep_freed_memory()
     device = next(model.parameters()).device
@@ -59,16 +70,24 @@ def train(
     recorder = _Recorder(state, folder, step_tokens, settings.checkpoint_every) if gradients.rank == 0 else None
     started -= state.seconds
 
-    while not state.schedule.finished(state.step):
-        loss = gradients(state.step)
-        state.optimizer.step(state.schedule.rate_scale(state.step))
-        state.step += 1
-        if state.schedule.max_seconds is not None:
-            loss = loss.cpu()  # waits for a GPU, which otherwise runs behind the clock
-            state.schedule.observe(state.step, gradients.agreed(time.perf_counter() - started))
-        state.seconds = time.perf_counter() - started
-        if recorder:
-            recorder.after_step(loss)
+    arrived = time.perf_counter()
+    with devices.working(device) as give_way:
+        # Time spent waiting for the device, or in `review`, is not training.
+        started += time.perf_counter() - arrived
+        while not state.schedule.finished(state.step):
+            started += give_way()
+            loss = gradients(state.step)
+            state.optimizer.step(state.schedule.rate_scale(state.step))
+            state.step += 1
+            if state.schedule.max_seconds is not None:
+                loss = loss.cpu()  # waits for a GPU, which otherwise runs behind the clock
+                state.schedule.observe(state.step, gradients.agreed(time.perf_counter() - started))
+            state.seconds = time.perf_counter() - started
+            if recorder:
+                recorder.after_step(loss)
+            if review and state.step == math.ceil(_REVIEW_SHARE * (state.schedule.steps or 0)):
+                review()
+                started = time.perf_counter() - state.seconds
 
     trained = state.step * step_tokens
     precision = "bf16" if dtype == torch.bfloat16 else "fp32"

@@ -7,10 +7,9 @@ import torch
 from torch import nn
 
 from card.records import FORMAT, staged
+from card.training import CHECKPOINT_FILE
 from card.training.optimizer import Optimizer
 from card.training.schedule import Schedule
-
-CHECKPOINT = "checkpoint.pt"
 
 
 @dataclass
@@ -30,13 +29,13 @@ class TrainingState:
             "step": self.step,
             "seconds": self.seconds,
         }
-        with staged(folder / CHECKPOINT) as draft:
+        with staged(folder / CHECKPOINT_FILE) as draft:
             torch.save(stored, draft)
 
     def restore(self, folder: Path) -> None:
         """Continue from the folder's checkpoint, if it has one."""
-        if (folder / CHECKPOINT).exists():
-            stored = torch.load(folder / CHECKPOINT, map_location="cpu", weights_only=True)
+        if (folder / CHECKPOINT_FILE).exists():
+            stored = torch.load(folder / CHECKPOINT_FILE, map_location="cpu", weights_only=True)
             self.model.load_state_dict(stored["model"])
             for tensor, saved in zip(self.optimizer.state, stored["optimizer"], strict=True):
                 tensor.copy_(saved)

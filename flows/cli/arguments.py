@@ -33,11 +33,29 @@ _ARGUMENTS: dict[str, tuple[str, dict[str, Any]]] = {
     "text": ("text", {"metavar": "TEXT", "help": f"{_TEXT}; of a corpus, the test split is used"}),
     "model": ("model", {"metavar": "MODEL", "help": "an alias, a run's name, or a model folder"}),
     "[model]": ("model", {"nargs": "?", "default": "best", "metavar": "MODEL", "help": "default: best"}),
-    "study": ("study", {"metavar": "STUDY", "help": "a study's name"}),
+    "[study]": ("study", {"nargs": "?", "metavar": "STUDY", "help": "a study's name"}),
+    "subject": ("subject", {"metavar": "NAME", "help": "a study, an alias or a run"}),
+    "--space": ("--space", {"help": "all (default), masking, reweighting, decoding, or a YAML file"}),
+    "--seeds": ("--seeds", {"type": int, "metavar": "N", "help": "train the finalists with N seeds (default: 1)"}),
+    "--from": ("--from", {"dest": "source", "metavar": "STUDY", "help": "start from its settings and fitting trials"}),
+    "--storage": ("--storage", {"metavar": "URL", "help": "an Optuna database (default: CARD_OPTUNA_URL, or a file)"}),
+    "--min-speed": (
+        "--min-speed",
+        {"type": _positive, "metavar": "TOKENS/S", "help": "the best quality at this speed"},
+    ),
+    "--trial": ("--trial", {"type": int, "metavar": "N", "help": "this very trial"}),
+    "--any-objective": ("--any-objective", {"action": "store_true", "help": "let the baseline win"}),
+    "--allow-repetition": ("--allow-repetition", {"action": "store_true", "help": "let a trial that loops win"}),
+    "--rollback": ("--rollback", {"action": "store_true", "help": "go back to the alias's model before this one"}),
+    "--export": ("--export", {"type": Path, "action": "append", "default": [], "help": "a .csv or .parquet file"}),
+    "--dry-run": ("--dry-run", {"action": "store_true", "help": "only list what would be removed"}),
     "--model": ("--model", {"help": "search only the decoding settings of this model"}),
     "--name": ("--name", {"help": "the same name continues it (default: a new one)"}),
     "--note": ("--note", {"default": "", "help": "stored with the results"}),
-    "--trials": ("--trials", {"type": int, "metavar": "N", "help": "decoding trials; the same as sweep.trials=N"}),
+    "--trials": (
+        "--trials",
+        {"type": int, "metavar": "N", "help": "decoding trials; short trainings if the space searches only those"},
+    ),
     "--budget": ("--budget", {"type": _percent, "metavar": "1%", "help": "quality to give up, at most (default: 1%%)"}),
     "--alias": ("--alias", {"default": "best", "help": "default: best"}),
     "--prompt": ("--prompt", {"default": "", "help": "text to continue (default: none)"}),
@@ -59,16 +77,19 @@ class Command:
     takes_settings: bool = True
 
 
+_STUDY = ("[text]", "--space", "--name", "--trials", "--seeds", "--storage", "--note")
+_RULE = ("--budget", "--min-speed", "--trial", "--any-objective", "--allow-repetition")
 COMMANDS = {
-    "run": Command("prepare, train, sweep and promote", "studies:run", ("[text]", "--name", "--trials", "--note")),
+    "run": Command("prepare, train, sweep and promote", "studies:run", _STUDY),
     "prepare": Command("tokenize, split and version text", "data:prepare", ("[text]",)),
     "train": Command("train one model with Ray Train", "training:train", ("[text]", "--name", "--note")),
     "adapt": Command("train a draft head for a model", "training:adapt", ("model", "[text]", "--name", "--note")),
-    "sweep": Command(
-        "search for speed and quality", "studies:sweep", ("[text]", "--model", "--name", "--trials", "--note")
-    ),
+    "sweep": Command("search for speed and quality", "studies:sweep", (*_STUDY, "--model", "--from")),
     "promote": Command(
-        "point an alias at a study's best trial", "browse:promote", ("study", "--budget", "--alias"), False
+        "point an alias at a study's best trial",
+        "promotion:promote",
+        ("[study]", *_RULE, "--rollback", "--alias"),
+        False,
     ),
     "eval": Command("score text in bits per byte", "models:evaluate", ("model", "text")),
     "generate": Command("continue a prompt", "models:generate", ("model", "--prompt", "--max-tokens", "--stop")),
@@ -76,6 +97,8 @@ COMMANDS = {
     "serve": Command("host a model behind /v1/completions", "servers:serve", ("[model]", "--port 8000")),
     "dashboard": Command("chart speed against quality", "servers:dashboard", ("--port 8501",), False),
     "list": Command("list corpora, runs, studies and aliases", "browse:list_all", (), False),
+    "show": Command("show a study, an alias or a run", "show:show", ("subject", "--export"), False),
+    "clean": Command("remove the models that nothing refers to", "browse:clean", ("--dry-run",), False),
 }
 
 
@@ -93,7 +116,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         raise UserError(f"There is no command {name!r}, and the command comes first. {nearest(name, COMMANDS)}")
     command = COMMANDS[name]
     parser = _parser(name, command)
-    valued = {flag for flag in parser._option_string_actions if flag not in ("--json", "-h", "--help")}
+    valued = {flag for flag, action in parser._option_string_actions.items() if action.nargs != 0}
     is_override = [
         command.takes_settings and before not in valued and bool(_OVERRIDE.match(word)) and not os.path.exists(word)
         for before, word in zip(["", *rest], rest, strict=False)

@@ -1,28 +1,24 @@
-"""`card list` and `card promote`. Neither imports PyTorch or Ray."""
+"""`card list` and `card clean`. Neither imports PyTorch or Ray."""
 
 from argparse import Namespace
 from typing import Any
 
-import flows.promote
+import flows.clean
 from flows.cli.report import Report, next_command, table
 from flows.workspace import Workspace, corpora
 from flows.workspace.registry import Registry
 from flows.workspace.runs import Run
 from flows.workspace.studies import Study
-from sweeps.selection import DEFAULT_BUDGET
 
 
-def promote(args: Namespace) -> Report:
-    study = Study.find(Workspace.at(args.workspace), args.study)
-    choice = flows.promote.promote(study, DEFAULT_BUDGET if args.budget is None else args.budget, args.alias)
-    trial, found = choice.trial, choice.trial.measured
-    text = (
-        f"{args.alias} is now trial {trial.number} ({trial.label}): {found.bits_per_byte:.3f} bits/byte, "
-        f"{found.tokens_per_second:,.0f} tokens/s.\nNext: {next_command(args, 'serve', args.alias)}"
+def clean(args: Namespace) -> Report:
+    workspace = Workspace.at(args.workspace)
+    removals = flows.clean.clean(workspace, args.dry_run)
+    total, paths = sum(each.bytes for each in removals), [workspace.stored_path(each.path) for each in removals]
+    summary = (
+        f"{'Would free' if args.dry_run else 'Freed'} {total / 1e6:,.1f} MB." if removals else "Nothing to remove."
     )
-    return Report(
-        {"model": str(choice.model), "decode": found.decode, "trial": trial.number, "alias": args.alias}, text
-    )
+    return Report({"removed": paths, "bytes": total, "dry_run": args.dry_run}, "\n".join([*paths, summary]))
 
 
 def list_all(args: Namespace) -> Report:
@@ -32,8 +28,9 @@ def list_all(args: Namespace) -> Report:
         "corpora": [{"corpus": folder.parent.name, "version": folder.name} for folder in folders if folder],
         "runs": [
             {"run": run.name, "status": run.status}
-            | {key: (run.result or {}).get(key) for key in ("steps", "bits_per_byte", "split")}
+            | {key: (run.result or {}).get(key) for key in ("steps", "bits_per_byte")}
             for run in Run.all(workspace)
+            if not run.plan.short
         ],
         "studies": [
             {"study": study.name, "status": study.status, "trials": len(study.trials())}

@@ -2,12 +2,13 @@
 
 from argparse import Namespace
 
+from card.settings import Settings
 from flows.config import Config, load_config
 from flows.workspace import Workspace, checked_name
 
 
-def inputs(args: Namespace) -> tuple[Workspace, Config]:
+def inputs(args: Namespace, base: Settings | None = None) -> tuple[Workspace, Config]:
     if getattr(args, "name", None) is not None:
         checked_name(args.name)
-    trials = [] if getattr(args, "trials", None) is None else [f"sweep.trials={args.trials}"]
-    return Workspace.at(args.workspace), load_config(args.preset, args.config, [*args.overrides, *trials])
+    seeds = [] if getattr(args, "seeds", None) is None else [f"sweep.seeds={args.seeds}"]
+    return Workspace.at(args.workspace), load_config(args.preset, args.config, [*args.overrides, *seeds], base)

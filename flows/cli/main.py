@@ -30,6 +30,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"card: {error.filename} is not open to this user. Check its permissions.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("\ncard: interrupted. The same command with this job's --name continues it.", file=sys.stderr)
+        print("\ncard: interrupted. The same command continues it.", file=sys.stderr)
         return 128 + signal.SIGINT
     return 0

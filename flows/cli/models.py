@@ -4,7 +4,7 @@ from argparse import Namespace
 from time import perf_counter
 
 import flows.bench
-from card import hardware
+from card import devices, hardware
 from card.decoding.engine import MAX_BATCH
 from card.errors import UserError
 from card.language_model import LanguageModel
@@ -44,13 +44,14 @@ def generate(args: Namespace) -> Report:
     _, config, model = _load(args)
     decode = config.given_in("decode")
     sequence = model.sequence(args.prompt, args.max_tokens, args.stop, **decode)
-    model.generate(max_tokens=4, **decode)  # The first passes allocate; `seconds` leaves that out.
-    pieces, started = [], perf_counter()
-    for piece in model.pieces(sequence):
-        pieces.append(piece)
-        if not args.json:
-            print(printable(piece) if args.stdout.isatty() else piece, end="", file=args.stdout, flush=True)
-    seconds, tokens = perf_counter() - started, len(sequence.generated)
+    with devices.working(model.engine.kernels.device):
+        model.generate(max_tokens=4, **decode)  # The first passes allocate; `seconds` leaves that out.
+        pieces, started = [], perf_counter()
+        for piece in model.pieces(sequence):
+            pieces.append(piece)
+            if not args.json:
+                print(printable(piece) if args.stdout.isatty() else piece, end="", file=args.stdout, flush=True)
+        seconds, tokens = perf_counter() - started, len(sequence.generated)
     if sequence.finish_reason == "length" and tokens < args.max_tokens:
         say(f"\nStopped after {tokens} tokens: the model's context of {model.config.architecture.context} is full.")
     fields = {"text": "".join(pieces), "tokens": tokens, "forwards": sequence.forwards, "seconds": seconds}
@@ -93,7 +94,9 @@ def bench(args: Namespace) -> Report:
         for row in rows
     ]
     machine, temperature = hardware.describe(kernels.device), model.settings(**decode).temperature
-    caption = f"{machine}; batch size {args.batch_size}, temperature {temperature:g}, {rows[0]['rounds']} rounds."
+    caption = (
+        f"{machine}; batch size {args.batch_size}, temperature {temperature:g}, {len(rows[0]['speedups'])} rounds."
+    )
     return Report(
         {"rows": rows, "hardware": machine, "compiled": kernels.compiled}, f"{table(headers, cells, 1)}\n{caption}"
     )

@@ -8,7 +8,8 @@ from card.models.config import ModelConfig
 from flows.cli.inputs import inputs
 from flows.cli.report import Report, next_command
 from flows.prepare import prepare
-from flows.workspace import fresh_name
+from flows.workspace import Workspace, fresh_name
+from flows.workspace.jobs import Plan
 from flows.workspace.registry import Registry
 from flows.workspace.runs import Run
 
@@ -20,10 +21,8 @@ def train(args: Namespace) -> Report:
     settings = config.settings
     flows.train.check_training(settings)
     corpus = prepare(workspace, args.text, config, settings.model.context)
-    run = Run(
-        workspace, args.name or fresh_name(workspace.runs, f"{corpus.folder.parent.name}-{settings.objective.name}")
-    )
-    flows.train.train([(run, flows.train.plan_for(workspace, settings, corpus))], args.note)
+    plan = flows.train.plan_for(workspace, settings, corpus)
+    run = _trained(args, workspace, plan, f"{corpus.folder.parent.name}-{settings.objective.name}")
     fields = _fields(run)
     quality = f"{fields['bits_per_byte']:.3f} bits/byte on the test split"
     return Report(
@@ -37,8 +36,8 @@ def adapt(args: Namespace) -> Report:
     context = ModelConfig.read(base).architecture.context
     flows.train.check_training(config.settings)
     corpus = prepare(workspace, args.text, config, context)
-    run = Run(workspace, args.name or fresh_name(workspace.runs, f"{corpus.folder.parent.name}-head"))
-    flows.train.train([(run, flows.train.plan_for(workspace, config.settings, corpus, base))], args.note)
+    plan = flows.train.plan_for(workspace, config.settings, corpus, base)
+    run = _trained(args, workspace, plan, f"{corpus.folder.parent.name}-head")
 
     from card.language_model import LanguageModel
     from flows.bench import bench
@@ -50,6 +49,12 @@ def adapt(args: Namespace) -> Report:
     fields = _fields(run) | {key: exact[key] for key in ("tokens_per_forward", "speedup", "acceptance")}
     speed = f"{exact['tokens_per_forward']:.2f} tokens a forward, {exact['speedup']:.2f}× one-token decoding"
     return Report(fields, f"{_summary(fields)}; {speed}.\nNext: {next_command(args, 'generate', run.name)}")
+
+
+def _trained(args: Namespace, workspace: Workspace, plan: Plan, stem: str) -> Run:
+    run = Run(workspace, args.name or Run.interrupted(workspace, plan) or fresh_name(workspace.runs, stem))
+    flows.train.train([(run, plan)], args.note)
+    return run
 
 
 def _fields(run: Run) -> dict[str, Any]:

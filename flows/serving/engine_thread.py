@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 from time import monotonic
 
+from card import devices
 from card.decoding.engine import Engine
 from card.decoding.sequence import Sequence
 
@@ -56,18 +57,28 @@ class EngineThread:
 
     def _work(self) -> None:
         while True:
-            while not self._jobs or not self._arrivals.empty():
-                self._jobs.append(job := self._arrivals.get())
-                for sequence in job.sequences.values():
-                    self._engine.submit(sequence)
-            try:
-                self._engine.step()
-            except Exception as error:
-                # The thread must outlive a failed pass, or every later request would hang.
-                for job in self._jobs:
-                    job.abandoned = True
-                    job.reply(error)
-            self._jobs = [job for job in self._jobs if self._deliver(job)]
+            self._admit(self._arrivals.get())
+            with devices.working(self._engine.kernels.device) as give_way:
+                while self._jobs:
+                    give_way()
+                    while not self._arrivals.empty():
+                        self._admit(self._arrivals.get())
+                    self._step()
+
+    def _admit(self, job: _Job) -> None:
+        self._jobs.append(job)
+        for sequence in job.sequences.values():
+            self._engine.submit(sequence)
+
+    def _step(self) -> None:
+        try:
+            self._engine.step()
+        except Exception as error:
+            # The thread must outlive a failed pass, or every later request would hang.
+            for job in self._jobs:
+                job.abandoned = True
+                job.reply(error)
+        self._jobs = [job for job in self._jobs if self._deliver(job)]
 
     def _deliver(self, job: _Job) -> bool:
         """Send what is due; return whether the job goes on."""

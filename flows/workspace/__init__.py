@@ -1,8 +1,10 @@
 """The workspace: the only code that knows where things are stored, and in what form."""
 
+import hashlib
 import os
 import re
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -73,3 +75,11 @@ def fresh_name(parent: Path, stem: str) -> str:
     """`stem` and the time, numbered if `parent` already has that name."""
     name = f"{stem[:50]}-{time.strftime('%m%d-%H%M%S')}"
     return next(each for n in count(1) if not (parent / (each := name if n == 1 else f"{name}-{n}")).exists())
+
+
+def content_hash(files: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:16]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from card.errors import UserError, nearest
+from card.models.config import Architecture
 from card.records import read_record, staged, write_record
 from card.settings import Settings
 from flows.workspace import Workspace, checked_name, is_name
@@ -17,12 +18,26 @@ from flows.workspace.provenance import Provenance
 
 @dataclass(frozen=True)
 class Plan:
-    """`corpus` and `base` (the model that is adapted or swept) are paths as `Workspace.stored_path` gives them."""
+    """`corpus` and `base` (the model that is adapted or swept) are paths as `Workspace.stored_path` gives them.
+
+    A study has a `space`. A run that a `study` made may be `short`, and is then pruned if it falls below the `bar`.
+    """
 
     settings: Settings
     corpus: str
     corpus_hash: str
     base: str | None = None
+    space: dict[str, Any] | None = None
+    study: str | None = None
+    short: bool = False
+    bar: tuple[float, float] | None = None
+
+    @property
+    def flops_per_token(self) -> int:
+        data = self.settings.data
+        return Architecture.of(
+            self.settings.model, data.vocab_size if data.tokenizer == "bpe" else 256
+        ).training_flops_per_token
 
 
 @dataclass(frozen=True)
@@ -50,6 +65,12 @@ class Job:
             return job
         known = [job.name for job in cls.all(workspace)]
         raise UserError(f"{workspace.root} has no {cls.kind} {name!r}. {nearest(name, known) or 'Try `card run`.'}")
+
+    @classmethod
+    def interrupted(cls, workspace: Workspace, plan: Plan) -> str | None:
+        """The name of the latest job that was cut short while carrying out `plan`."""
+        jobs = (job for job in reversed(cls.all(workspace)) if job.status == "interrupted" and not job.plan.study)
+        return next((job.name for job in jobs if not job._differences(plan)), None)
 
     @property
     def folder(self) -> Path:
@@ -90,11 +111,14 @@ class Job:
     def finish(self, result: dict[str, Any]) -> None:
         write_record(self.folder / "result.json", result)
 
+    def reopen(self) -> None:
+        (self.folder / "result.json").unlink(missing_ok=True)
+
     def fail(self, cause: str) -> None:
         write_record(self.folder / "error.json", {"cause": cause})
 
     @contextmanager
-    def claimed(self, plan: Plan, note: str = "") -> Iterator[Self]:
+    def claimed(self, plan: Plan, note: str = "", patience: float = 0) -> Iterator[Self]:
         """Create the job, or take it up again if it has this plan, and be its one writer."""
         if not self.folder.exists():
             with staged(self.folder) as draft:
@@ -102,17 +126,20 @@ class Job:
                 write_record(draft / self._record_path.name, record)
         elif not self.exists:
             raise UserError(f"{self.folder} exists and is not a {self.kind} of cardlab's. Use another name.")
-        with locked(self.folder):
-            self._require_same(plan)
+        with locked(self.folder, patience):
+            self.require_same(plan)
             (self.folder / "error.json").unlink(missing_ok=True)
             yield self
 
-    def _require_same(self, plan: Plan) -> None:
+    def require_same(self, plan: Plan) -> None:
+        if differences := "; ".join(self._differences(plan)):
+            raise UserError(f"The {self.kind} {self.name} exists with other settings: {differences}. Use another name.")
+
+    def _differences(self, plan: Plan) -> list[str]:
         old, new = ({"corpus": each.corpus, "model": each.base, **each.settings.flat()} for each in (self.plan, plan))
         changed = [key for key in new if old[key] != new[key] and not key.startswith(self.free_settings)]
-        if changed:
-            differences = "; ".join(f"{key} was {old[key]}, now {new[key]}" for key in changed)
-            raise UserError(f"The {self.kind} {self.name} exists with other settings: {differences}. Use another name.")
+        space = ["it has another space"] * (self.plan.space != plan.space)
+        return [*(f"{key} was {old[key]}, now {new[key]}" for key in changed), *space]
 
     @property
     def _record_path(self) -> Path:

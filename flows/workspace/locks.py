@@ -16,10 +16,10 @@ _GLANCE_SECONDS = 0.2
 
 
 @contextmanager
-def locked(folder: Path, patience: float = _GLANCE_SECONDS) -> Iterator[None]:
+def locked(folder: Path, patience: float = 0) -> Iterator[None]:
     """Hold `folder`. If another still holds it after `patience` seconds, say who."""
     folder.mkdir(parents=True, exist_ok=True)
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + patience + _GLANCE_SECONDS
     with (folder / _FILE_NAME).open("a+") as file:
         while True:
             try:
@@ -45,3 +45,22 @@ def is_locked(folder: Path) -> bool:
     except BlockingIOError:
         return True
     return False
+
+
+@contextmanager
+def held(folder: Path, kind: int = fcntl.LOCK_SH) -> Iterator[None]:
+    """Mark a model's folder as in use, without writing to it. Any number may."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, kind)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def is_held(folder: Path) -> bool:
+    try:
+        with held(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            return False
+    except BlockingIOError:
+        return True

@@ -1,16 +1,24 @@
 """Who made a run or study, with what."""
 
 import getpass
-import hashlib
 import platform
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
 import card
+from flows.workspace import content_hash
 
 _PACKAGES = ("cardlab", "torch", "tokenizers", "ray", "optuna", "dvc")
+_LIBRARY = Path(card.__file__).parent
+_TRAINING_CODE = ("data", "models", "objectives", "training", "metrics")
+
+
+@cache
+def training_code_hash() -> str:
+    return content_hash(sorted(path for part in _TRAINING_CODE for path in (_LIBRARY / part).glob("*.py")))
 
 
 def now() -> str:
@@ -29,8 +37,7 @@ class Provenance:
 
     @classmethod
     def current(cls, note: str) -> "Provenance":
-        sources = sorted(Path(card.__file__).parent.rglob("*.py"))
-        code = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+        code = content_hash(sorted(_LIBRARY.rglob("*.py")))
         packages = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
         try:
             author = getpass.getuser()

@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,9 @@ from card.errors import UserError, nearest
 from card.models import config as model_config
 from card.models.config import ModelConfig
 from card.records import read_record, staged, write_record
-from flows.workspace import Workspace, checked_name, is_name
+from flows.workspace import Workspace, checked_name, content_hash, is_name
 from flows.workspace.locks import locked
+from flows.workspace.provenance import now
 from flows.workspace.runs import Run
 from flows.workspace.studies import Study
 
@@ -29,6 +30,7 @@ class Promotion:
     corpus_hash: str
     reason: str
     time: str
+    rollback: bool = False
 
 
 class Registry:
@@ -45,32 +47,49 @@ class Registry:
     def store(self, source: Path, decode: dict[str, Any]) -> Path:
         """An immutable copy of the model in `source` that carries `decode`, named by its content."""
         config = replace(ModelConfig.read(source), decode=decode)
-        files = sorted(path for path in source.iterdir() if path.is_file() and path.name != model_config.FILE_NAME)
-        digest = hashlib.sha256(repr(config).encode())
-        for path in files:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        folder = self.workspace.models / digest.hexdigest()[:12]
+        folder = self.workspace.models / _content_name(source, config)
         if not folder.exists():
             with staged(folder) as draft:
                 config.write(draft)
-                for path in files:
+                for path in _files_beside_config(source):
                     shutil.copyfile(path, draft / path.name)
         return folder
 
-    def point(
-        self, alias: str, promotion: Promotion, objection: Callable[[Promotion], str | None] = lambda _: None
-    ) -> str | None:
-        """Move `alias`, unless there is an `objection` to replacing its current model; that is then returned."""
-        with locked(self.workspace.models, _PATIENCE_SECONDS):
-            history = self.history()
-            entries = history.setdefault(checked_name(alias), [])
-            if entries and (cause := objection(entries[-1])):
-                return cause
-            entries.append(promotion)
-            aliases = {name: [asdict(entry) for entry in each] for name, each in history.items()}
-            write_record(self.workspace.registry, {"aliases": aliases})
-        return None
+    @staticmethod
+    def is_stored(folder: Path) -> bool:
+        """Whether `store` made it. A folder that someone else put among the models is not ours to remove."""
+        with suppress(UserError, TypeError, KeyError):
+            return folder.name == _content_name(folder, ModelConfig.read(folder))
+        return False
+
+    def locked(self) -> AbstractContextManager[None]:
+        """Needed for changing an alias, and for anything that `card clean` must not come between."""
+        return locked(self.workspace.models, _PATIENCE_SECONDS)
+
+    def current(self, alias: str) -> Promotion | None:
+        return next(reversed(self.history().get(alias, [])), None)
+
+    def point(self, alias: str, promotion: Promotion) -> None:
+        history = self.history()
+        history.setdefault(checked_name(alias), []).append(promotion)
+        aliases = {name: [asdict(entry) for entry in each] for name, each in history.items()}
+        write_record(self.workspace.registry, {"aliases": aliases})
+
+    def roll_back(self, alias: str) -> Promotion:
+        """Undo the latest change of model that still stands. The history keeps both."""
+        if self.current(alias) is None:
+            raise UserError(f"{self.workspace.root} has no alias {alias!r}. `card list` names them.")
+        with self.locked():
+            standing: list[Promotion] = []
+            for entry in self.history()[alias]:
+                if entry.rollback:
+                    standing.pop()
+                elif not standing or standing[-1].model != entry.model:
+                    standing.append(entry)
+            if len(standing) < 2:
+                raise UserError(f"{alias} has no earlier model to go back to. `card show {alias}` lists its history.")
+            self.point(alias, restored := replace(standing[-2], reason="rolled back", time=now(), rollback=True))
+        return restored
 
     def resolve(self, model: str) -> Path:
         """The folder that MODEL means: an alias, a run's name, or a path."""
@@ -79,9 +98,10 @@ class Registry:
             return self.workspace.models / history[model][-1].model
         if is_name(model) and (run := Run(self.workspace, model)).exists:
             if not run.model.exists():
-                raise UserError(
-                    f"The run {model} has no model, as it is {run.status}. Let it finish, or start it again."
+                cause = (
+                    "a study's short training" if run.plan.short else f"{run.status}. Let it finish, or start it again"
                 )
+                raise UserError(f"The run {model} has no model, as it is {cause}.")
             return run.model
         if Path(model).is_dir():
             return Path(model).resolve()
@@ -102,3 +122,11 @@ class Registry:
             *(run for run in Run.all(self.workspace) if run.model == folder),
         ]
         return next((str(self.workspace.root / job.plan.corpus) for job in jobs if job.exists), None)
+
+
+def _files_beside_config(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.is_file() and path.name != model_config.FILE_NAME)
+
+
+def _content_name(folder: Path, config: ModelConfig) -> str:
+    return hashlib.sha256(f"{config}{content_hash(_files_beside_config(folder))}".encode()).hexdigest()[:12]

@@ -1,13 +1,9 @@
-# The threshold τ, the block size and the step limit, against exact and one-token decoding.
+# The threshold τ, the block size and the step limit. The fixed points are the paper's three.
 always:
-  - {decode.mode: single}
-  - {decode.mode: exact}
-  # The paper's three settings.
-  - {decode.mode: threshold, decode.threshold: 0.9, decode.block_size: 16, decode.max_steps: 16}
-  - {decode.mode: threshold, decode.threshold: 0.9, decode.block_size: 16, decode.max_steps: 8}
-  - {decode.mode: threshold, decode.threshold: 0.9, decode.block_size: 32, decode.max_steps: 8}
-fixed: {decode.mode: threshold}
+  - {decode.threshold: 0.9, decode.block_size: 16, decode.max_steps: 16}
+  - {decode.threshold: 0.9, decode.block_size: 16, decode.max_steps: 8}
+  - {decode.threshold: 0.9, decode.block_size: 32, decode.max_steps: 8}
 search:
-  decode.threshold: {range: [0.1, 1.0]}
-  decode.block_size: {range: [2, 32], log: true}
-  decode.max_steps: {range: [1, 32], log: true}
+  decode.threshold: {range: [0.1, 1]}
+  decode.block_size: {integer: [2, 32], log: true}
+  decode.max_steps: {integer: [1, 32], log: true}

@@ -12,7 +12,7 @@ from card.data.splits import SplitPlan
 from card.decoding.engine import Engine
 from card.errors import UserError
 from card.metrics.likelihood import score
-from card.metrics.speed import Contender, held_out_prompts, measure
+from card.metrics.speed import Contender, Workload, measure
 from card.models.bundle import Bundle
 from card.presets import PRESETS
 from card.settings import DecodeSettings, Settings
@@ -86,7 +86,7 @@ def test_an_interrupted_run_ends_with_the_same_weights(pretrain, tmp_path, monke
 
 def test_a_run_in_seconds_repeats_from_its_steps(pretrain):
     timed, summary = pretrain("timed", SMOKE.changed({"train.steps": None, "train.max_seconds": 1.0}))
-    assert same_weights(timed, pretrain("counted", SMOKE.for_steps(summary.steps))[0])
+    assert same_weights(timed, pretrain("counted", SMOKE.with_budget(steps=summary.steps))[0])
 
 
 @given(st.floats(0.005, 2), st.floats(0, 15), st.none() | st.integers(1, 3000))
@@ -119,12 +119,12 @@ def test_adapting_teaches_the_head_and_leaves_the_model_alone(pretrain, corpus, 
     base, _ = pretrain("base")
     base.transformer.requires_grad_(False)
     before = [weight.clone() for weight in base.transformer.parameters()]
-    prompts = held_out_prompts(corpus.tokens("test"), base.tokenizer.start, 128, 16)
+    workload = Workload.of(corpus.tokens("test"), base.tokenizer.start, 128, 16)
 
     def acceptance(steps):
-        adapted, _ = jobs.adapt(base, SMOKE.for_steps(steps), corpus, tmp_path)
+        adapted, _ = jobs.adapt(base, SMOKE.with_budget(steps=steps), corpus, tmp_path)
         engine = Engine(replace(adapted, head=adapted.head.requires_grad_(False)), compile=False)
-        (speed,) = measure([Contender(engine, DecodeSettings(draft_length=2, seed=0))], prompts, 48, 1e-9, 4)
+        (speed,) = measure([Contender(engine, DecodeSettings(draft_length=2, seed=0), workload)], 1e-9, 4)
         return speed.acceptance[0]
 
     assert acceptance(1) + 0.15 < acceptance(80)

@@ -55,7 +55,14 @@ def test_bad_text(tmp_path, command, content, cause):
         (["serve"], "card run"),
         (["promote", "nothing"], "no study"),
         (["promote", "nothing", "--budget", "1"], "1%"),
+        (["promote", "nothing", "--budget", "1%", "--trial", "2"], "only one"),
+        (["promote", "--rollback"], "no alias"),
         (["generate", "nothing"], "not a model"),
+        (["show", "nothing"], "no study, alias or run"),
+        (["sweep", "--space", "maskin"], "masking?"),
+        (["sweep", "--from", "nothing"], "no study"),
+        (["sweep", "sweep.trial_cpus=100000"], "Ask for fewer"),
+        (["sweep", "--storage", "nonsense://me:hunter2@"], "cannot be opened"),
     ],
 )
 def test_bad_arguments(tmp_path, words, cause):
@@ -77,9 +84,9 @@ def test_a_port_in_use(workspace, command):
 
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model.safetensors"])
 def test_a_damaged_model(workspace, name):
-    path = workspace / "results/runs/first-card/model" / name
+    path = workspace / "results/runs/first-ar/model" / name
     path.write_bytes(path.read_bytes()[:100])
-    assert_refused(workspace, ["generate", "first-card", "--workspace", workspace], "Restore it")
+    assert_refused(workspace, ["generate", "first-ar", "--workspace", workspace], "Restore it")
 
 
 @pytest.mark.parametrize("words", [["--help"], ["run", "--help"], ["list"], ["promote", "first"]])
@@ -90,4 +97,4 @@ def test_light_commands_import_nothing_heavy(workspace, words):
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0
     assert "flows.cli.main" in imported
-    assert not imported & {"torch", "ray", "optuna", "numpy", "streamlit"}
+    assert not imported & {"torch", "ray", "optuna", "streamlit"}

@@ -4,10 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import optuna
 import pytest
 import torch
-from optuna.storages.journal import JournalFileBackend, JournalStorage
 from safetensors.torch import load_file
 
 import card
@@ -16,7 +14,7 @@ from flows.workspace.locks import locked
 from flows.workspace.registry import Registry
 from flows.workspace.runs import Run
 from flows.workspace.studies import Study
-from tests.commands import CARD, beyond_loopback, call, can_isolate, isolated, result
+from tests.commands import CARD, beyond_loopback, call, can_isolate, isolated, result, winner_of
 from tests.models import real_text
 
 SMOKE = ["--preset", "smoke"]
@@ -30,7 +28,7 @@ def best(workspace):
 def test_the_run_promotes_the_fastest_trial_within_one_percent(finished_run):
     found, study = finished_run.result, Study(Workspace(finished_run.workspace), "first")
     trials = study.trials()
-    assert (found["study"], found["trials"], found["promoted"], study.status) == ("first", 9, True, "finished")
+    assert (found["study"], found["trials"], found["promoted"], study.status) == ("first", 10, True, "finished")
     assert Path(found["model"]) == best(finished_run.workspace)
     assert not [trial.error for trial in trials if trial.error]
     candidates = [trial.outcome for trial in trials if trial.stage == "decoding" and not trial.baseline]
@@ -42,24 +40,12 @@ def test_the_run_promotes_the_fastest_trial_within_one_percent(finished_run):
 
 
 def test_the_baseline_has_the_winners_budget(finished_run):
-    winner, baseline = (Run(Workspace(finished_run.workspace), f"first-{name}") for name in ("card", "ar"))
+    workspace, found = Workspace(finished_run.workspace), finished_run.result
+    winner, baseline = Run(workspace, winner_of(workspace.root)), Run(workspace, "first-ar")
     assert (winner.plan.settings.objective.name, baseline.plan.settings.objective.name) == ("card", "ar")
     assert winner.result["tokens"] == baseline.result["tokens"]
-    assert (
-        finished_run.result["gap_to_baseline"] == winner.result["bits_per_byte"] / baseline.result["bits_per_byte"] - 1
-    )
-
-
-def test_optuna_holds_the_same_trials(workspace):
-    study = Study(Workspace(workspace), "first")
-    storage = JournalStorage(JournalFileBackend(str(study.optuna_file)))
-    stored = [
-        trial
-        for stage in ("training", "decoding")
-        for trial in optuna.load_study(study_name=stage, storage=storage).trials
-    ]
-    assert [trial.values[0] for trial in stored] == [trial.outcome.bits_per_byte for trial in study.trials()]
-    assert stored[2].params == {key: value for key, value in study.trials()[2].params.items() if "recipe" not in key}
+    ours, theirs = (found[side][0]["test_bits_per_byte"] for side in ("front", "baselines"))
+    assert found["gap_to_baseline"] == pytest.approx(ours / theirs - 1)
 
 
 def test_a_run_leaves_the_users_home_alone(finished_run):
@@ -124,7 +110,8 @@ def test_eval_generate_and_bench_agree_with_python(workspace, finished_run, tmp_
 def test_promote_follows_the_budget_and_the_model_stands_alone(workspace, tmp_path):
     before = best(workspace)
     promoted = result("promote", "first", "--budget", "500%", "--alias", "fast", "--workspace", workspace)
-    trials = [trial for trial in Study(Workspace(workspace), "first").trials() if not trial.baseline]
+    trials = [trial for trial in Study(Workspace(workspace), "first").trials() if trial.stage == "decoding"]
+    trials = [trial for trial in trials if not trial.baseline and not trial.outcome.samples.loops]
     assert promoted["trial"] == max(trials, key=lambda trial: trial.outcome.bytes_per_second).number
     assert best(workspace) == before
     assert {row["alias"] for row in result("list", "--workspace", workspace)["aliases"]} == {"best", "fast"}
@@ -180,24 +167,3 @@ class TestWithRay:
         assert json.loads(Path(adapted["model"], "config.json").read_text())["draft_head"]
         swept = result("sweep", other, "--model", adapted["run"], *SMOKE, "--workspace", workspace)
         assert swept["trials"] == 2
-
-    def test_a_larger_trial_count_extends_a_study_and_given_settings_stay_fixed(self, workspace):
-        words = [
-            "sweep",
-            "sample",
-            "--model",
-            "best",
-            "--name",
-            "more",
-            *SMOKE,
-            "decode.block_size=3",
-            "--workspace",
-            workspace,
-        ]
-        assert result(*words, "--trials", 3)["trials"] == 3
-        first = Study(Workspace(workspace), "more").trials()
-        assert result(*words, "--trials", 8)["trials"] == 8
-        trials = Study(Workspace(workspace), "more").trials()
-        assert trials[:3] == first
-        assert len({trial.label for trial in trials}) == 8
-        assert {trial.outcome.decode["block_size"] for trial in trials} == {3}

@@ -1,0 +1,65 @@
+"""`card show`: one study, run or alias in full."""
+
+from argparse import Namespace
+from dataclasses import asdict
+
+from card.errors import UserError, nearest
+from flows.cli.report import Report, printable, table
+from flows.cli.study_report import study_report
+from flows.export import export
+from flows.workspace import Workspace, is_name
+from flows.workspace.registry import Promotion, Registry
+from flows.workspace.runs import Run
+from flows.workspace.studies import Study
+from sweeps.trial import DECODING, TRAINING
+
+
+def show(args: Namespace) -> Report:
+    workspace, name = Workspace.at(args.workspace), args.subject
+    if args.export or (is_name(name) and Study(workspace, name).exists):
+        study = Study.find(workspace, name)
+        for path in args.export:
+            export(study.trials(), path)
+        return _study(study)
+    if name in (history := Registry(workspace).history()):
+        return _alias(name, history[name])
+    if is_name(name) and (run := Run(workspace, name)).exists:
+        return _run(run)
+    known = [*history, *(job.name for kind in (Study, Run) for job in kind.all(workspace))]
+    raise UserError(
+        f"{workspace.root} has no study, alias or run {name!r}. {nearest(name, known) or 'Try `card run`.'}"
+    )
+
+
+def _study(study: Study) -> Report:
+    from sweeps.optuna_records import importances
+
+    report, trials = study_report(study), study.trials()
+    found = {stage: importances(stage, study.space.of_stage(stage), trials) for stage in (TRAINING, DECODING)}
+    paragraphs = [report.text]
+    for stage, goals in found.items():
+        if goals:
+            keys = list(next(iter(goals.values())))
+            rows = [[key, *(f"{shares.get(key, 0):.0%}" for shares in goals.values())] for key in keys]
+            paragraphs.append(table([f"importance in {stage}", *goals], rows, 1))
+    if not any(found.values()):
+        paragraphs.append("Importances need four or more finished trials of a stage that differ in a searched setting.")
+    if failed := [[trial.number, trial.label, trial.error] for trial in trials if trial.error]:
+        paragraphs.append(table(["failed", "settings", "cause"], failed))
+    paragraphs += [f"The study failed: {study.error}"] if study.error else []
+    return Report(report.fields | {"importances": found}, printable("\n\n".join(paragraphs)))
+
+
+def _alias(name: str, history: list[Promotion]) -> Report:
+    rows = [[entry.time, entry.model, entry.study, entry.trial, entry.reason] for entry in history]
+    fields = {"alias": name, "history": [*map(asdict, history)]}
+    return Report(fields, table(["time", "model", "study", "trial", "why"], rows))
+
+
+def _run(run: Run) -> Report:
+    result = {key: value for key, value in (run.result or {}).items() if key != "trial"}
+    facts = {"run": run.name, "status": run.status, "error": run.error, "corpus": run.plan.corpus, **result}
+    facts |= asdict(run.provenance)
+    settings = {key: value for key, value in run.plan.settings.flat().items() if not key.startswith("sweep.")}
+    rows = [[key, value] for key, value in (facts | settings).items() if value not in (None, "")]
+    return Report(facts | {"settings": settings}, printable(table(["", ""], rows)))

@@ -1,0 +1,83 @@
+"""A study, as `card run`, `sweep` and `show` print it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from flows.cli.report import Report, printable, table
+from flows.export import figures
+from flows.workspace.studies import Study
+from sweeps import selection
+from sweeps.comparison import held_out_difference
+from sweeps.trial import Trial
+
+_HEADERS = [
+    "",
+    "trial",
+    "settings",
+    "bits/byte",
+    "test",
+    "change on test (95%)",
+    "tokens/s",
+    "bytes/s",
+    "tokens/forward",
+]
+
+
+def study_report(study: Study) -> Report:
+    trials = study.trials()
+    states = [trial.state for trial in trials]
+    ends = "".join(f", {states.count(state)} {state}" for state in ("pruned", "failed") if state in states)
+    front, baselines = selection.front(trials), [t for t in selection.comparable(trials, baselines=True) if t.baseline]
+    fields: dict[str, Any] = {"study": study.name, "status": study.status, "trials": len(trials)}
+    fields |= {"front": [_point(t, front[0]) for t in front], "baselines": [_point(t, t) for t in baselines]}
+    paragraphs = [f"Study {study.name}: {len(trials)} trials{ends}."]
+    paragraphs += [_front_table(trials, hardware) for hardware in selection.hardware_of(trials)]
+    if front and baselines:
+        gap = held_out_difference(front[0].decoded, baselines[0].decoded)
+        fields["gap_to_baseline"] = gap.change
+        seeds = min(len(each[0].decoded.tests) for each in (front, baselines))
+        paragraphs.append(
+            f"Bits/byte of CARD's best against the autoregressive baseline's, at equal training tokens: {gap}"
+            + ("; `--seeds 3` would tell." if gap.verdict == "unconfirmed" else f" with {max(1, seeds)} seed(s).")
+        )
+    return Report(fields, printable("\n\n".join(paragraphs)))
+
+
+def tie_note(ties: Sequence[Trial]) -> str:
+    return f" It is tied with {', '.join(f'trial {t.number} ({t.label})' for t in ties)}." if ties else ""
+
+
+def _front_table(trials: Sequence[Trial], hardware: str) -> str:
+    front, timed = selection.front(trials, hardware=hardware), selection.comparable(trials, True, hardware)
+    best = (front or timed)[0]
+    references = [t for t in timed if t not in front and (t.baseline or t.decoded.decode["mode"] != "threshold")]
+    rows = [*(_row(trial, "front", best) for trial in front), *(_row(trial, "", best) for trial in references)]
+    caption = (
+        f"{hardware}; batch size {best.decoded.timing.batch_size}, temperature 1; bits/byte on the validation split."
+    )
+    return f"{table(_HEADERS, rows, 3)}\n{caption}"
+
+
+def _row(trial: Trial, role: str, best: Trial) -> list[object]:
+    found = trial.decoded
+    return [
+        "baseline" if trial.baseline else role,
+        trial.number,
+        trial.label + " (loops)" * found.samples.loops,
+        f"{found.bits_per_byte:.3f}",
+        f"{found.test_bits_per_byte:.3f}" if found.tests else "",
+        ""
+        if trial == best
+        else "equal"
+        if found.quality == best.decoded.quality
+        else held_out_difference(found, best.decoded),
+        *(f"{rate:,.0f}" for rate in (found.tokens_per_second, found.bytes_per_second)),
+        f"{found.timing.tokens_per_forward:.2f}",
+    ]
+
+
+def _point(trial: Trial, best: Trial) -> dict[str, Any]:
+    difference = held_out_difference(trial.decoded, best.decoded)
+    against = {} if trial.baseline else {"against_best": asdict(difference) | {"verdict": difference.verdict}}
+    return {"trial": trial.number, "params": trial.settings, **figures(trial), **against}

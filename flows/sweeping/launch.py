@@ -1,0 +1,108 @@
+"""From a command's arguments to a running study. Whatever can be refused is refused before Ray starts."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from card.data.corpus import Corpus
+from card.errors import UserError
+from card.language_model import LanguageModel
+from card.objectives import OBJECTIVES
+from flows import cluster
+from flows.config import Config
+from flows.console import say
+from flows.prepare import prepare
+from flows.sweeping.spaces import read_space, study_space, values_of
+from flows.train import check_training, plan_for
+from flows.workspace import Workspace, fresh_name
+from flows.workspace.registry import Registry
+from flows.workspace.studies import Study
+from sweeps.optuna_records import open_storage
+from sweeps.space import Space
+from sweeps.trial import DECODING, TRAINING
+
+# A study's runs are named after it.
+_LONGEST_NAME = 70
+
+
+@dataclass(frozen=True)
+class SweepRequest:
+    """With a `source`, whatever is left out is as it was there. `storage` is an Optuna database's URL."""
+
+    config: Config
+    text: str | None = None
+    model: str | None = None
+    space: str | None = None
+    trials: int | None = None
+    name: str | None = None
+    note: str = ""
+    source: Study | None = None
+    storage: str | None = None
+
+
+def launch(workspace: Workspace, request: SweepRequest) -> tuple[Study, Corpus]:
+    """Run the study, or what is left of it."""
+    if request.name and len(request.name) > _LONGEST_NAME:
+        raise UserError(f"A study's name has at most {_LONGEST_NAME} characters. Shorten it.")
+    model = _model(workspace, request)
+    space, source = _space(request, model), request.source
+    settings = request.config.settings
+    if request.trials is not None:
+        trains_only = space.of_stage(TRAINING).search and not space.of_stage(DECODING).search
+        settings = settings.changed({"sweep.training_trials" if trains_only else "sweep.trials": request.trials})
+    if model and settings.sweep.seeds > 1:
+        raise UserError("--seeds repeats trainings, and with --model there are none. Drop one of the two.")
+    workers = max(count or 1 for count in values_of(space, "train.workers", settings))
+    if cluster.is_embedded():
+        cluster.Capacity.of_machine().for_trials(settings.sweep, workers)
+    database = open_storage(request.storage, Path()) if request.storage else None
+
+    text = request.text or (str(workspace.root / source.plan.corpus) if source else None)
+    context = 0 if model else max(values_of(space, "model.context", settings))
+    corpus = prepare(workspace, text, request.config, context)
+    plan = replace(plan_for(workspace, settings, corpus, model), space=asdict(space))
+    if source and Path(source.plan.corpus).name != corpus.folder.name:
+        raise UserError(f"The study {source.name} is on another corpus, so none of its trials fit. Leave out TEXT.")
+    name = (
+        request.name or Study.interrupted(workspace, plan) or fresh_name(workspace.studies, corpus.folder.parent.name)
+    )
+    study = Study(workspace, name)
+    say(f"{'Continuing the study' if study.exists else 'Study'} {name}, on the corpus {corpus.label}.")
+    if study.exists:
+        study.require_same(plan)
+    with cluster.connected(None if workers == 1 else workers):
+        cluster.Capacity.of_cluster().for_trials(settings.sweep, workers)
+        from flows.sweeping.sweep import Sweep
+
+        with study.claimed(plan, request.note):
+            study.reopen()
+            try:
+                Sweep(study, plan, database or open_storage(None, study.optuna_file), source).run()
+            except UserError as error:
+                study.fail(str(error))
+                raise
+    return study, corpus
+
+
+def _model(workspace: Workspace, request: SweepRequest) -> Path | None:
+    if request.model:
+        return Registry(workspace).resolve(request.model)
+    return workspace.root / base if (base := request.source and request.source.plan.base) else None
+
+
+def _space(request: SweepRequest, model: Path | None) -> Space:
+    config = request.config
+    check_training(config.settings)
+    objective = config.settings.objective.name
+    if model:
+        loaded = LanguageModel(model, "cpu", compile=False)
+        loaded.settings(**config.given_in("decode"))
+        objective = loaded.config.objective
+    elif "threshold" not in OBJECTIVES[objective].modes:
+        raise UserError(
+            "A sweep searches CARD's settings, and trains the baseline anyway. For it alone, use `card train`."
+        )
+    if request.source and not request.space:
+        space = request.source.space.of_stage(DECODING) if model else request.source.space
+    else:
+        space = read_space(request.space or ("decoding" if model else "all"))
+    return study_space(space, config, OBJECTIVES[objective].modes, trains=model is None)

@@ -1,0 +1,90 @@
+"""The space that a sweep searches: read, held to the given settings, and checked before anything starts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice, product
+from pathlib import Path
+from typing import Any
+
+from card.data.tokenizer import Tokenizer
+from card.errors import UserError, nearest
+from card.settings import ObjectiveSettings, Settings
+from flows.config import Config, checked_value, read_yaml
+from flows.train import check_training
+from sweeps.space import Dimension, Space
+from sweeps.space_file import MAX_POINTS, SHIPPED, parse_space
+from sweeps.trial import DECODING, TRAINING, Params
+
+BASELINE: Params = {"objective.name": "ar"}
+PAPER: Params = {
+    "objective.recipe": "paper",
+    "objective.tail_factor": 1.5,
+    "objective.decay": 0.5,
+    "objective.smoothing": 1.0,
+}
+_LOSSLESS = {"decode.mode": "single"}, {"decode.mode": "exact"}
+# Settings that are valid or not only together.
+_LINKED = ("model.width", "model.heads", "model.kv_heads"), ("train.workers", "train.batch_size")
+
+
+def read_space(name: str) -> Space:
+    """A shipped space by its name, or a YAML file."""
+    path = SHIPPED.get(name) or Path(name)
+    if not path.is_file():
+        advice = "" if path.suffix else nearest(name, SHIPPED)
+        raise UserError(f"{name} is neither a file nor a shipped space ({', '.join(SHIPPED)}). {advice}".strip())
+    content = read_yaml(path)
+    try:
+        return parse_space(content, checked_value, read_yaml)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def study_space(space: Space, config: Config, modes: Sequence[str], trains: bool) -> Space:
+    """With the points that every study tries, and without what the given settings or the model's `modes` rule out."""
+    training = space.of_stage(TRAINING)
+    if not trains and (keys := [*training.search, *(key for point in training.always for key in point)]):
+        raise UserError(f"With --model nothing is trained, but the space has {keys[-1]}. Drop it, or drop --model.")
+    objective = {f"objective.{k}": v for k, v in ObjectiveSettings.with_needs(config.given_in("objective")).items()}
+    given = config.given | objective
+    if training.search or training.always:
+        training = training.led_by(*[PAPER] * all(given.get(key, value) == value for key, value in PAPER.items()))
+        training = training.pinned(given)
+        training = training if training.search or training.always else training.led_by({})
+    decoding = space.of_stage(DECODING).led_by(*_LOSSLESS).pinned(given).narrowed("decode.mode", modes)
+    decoding = (
+        decoding if decoding.always or decoding.search else decoding.led_by({"decode.mode": given["decode.mode"]})
+    )
+    whole = Space(training.search | decoding.search, [*training.always, *decoding.always])
+    _check(whole, config.settings)
+    return whole
+
+
+def values_of(space: Space, key: str, settings: Settings) -> list[Any]:
+    """Every value that `key` takes; of a range of fractions or a long one, its ends."""
+    dimension = space.search.get(key, Dimension([settings.flat()[key]]))
+    short = dimension.step and len(dimension.integers) <= MAX_POINTS
+    listed = dimension.values or (list(dimension.integers) if short else dimension.range)
+    return [*listed, *(point[key] for point in space.always if key in point)]
+
+
+def _check(space: Space, settings: Settings) -> None:
+    for params in islice(_corners(space, settings), 4 * MAX_POINTS):
+        try:
+            check_training(settings.changed(params))
+        except UserError as error:
+            shown = ", ".join(f"{key}={value}" for key, value in params.items())
+            raise UserError(f"The space allows {shown}, where {error}") from None
+    for name in set(values_of(space, "data.tokenizer", settings)) - {settings.data.tokenizer}:
+        Tokenizer.build(replace(settings.data, tokenizer=name), [])
+
+
+def _corners(space: Space, settings: Settings) -> Iterator[Params]:
+    yield from space.always
+    for key, dimension in space.search.items():
+        if not any(key in group for group in _LINKED):
+            yield from ({key: value} for value in dimension.values or dimension.range)
+    for group in _LINKED:
+        keys = [key for key in group if key in space.search]
+        values = [values_of(Space(space.search), key, settings) for key in keys]
+        yield from (dict(zip(keys, each, strict=True)) for each in product(*values))

@@ -1,0 +1,17 @@
+"""Stored JSON, read back into the dataclasses that it was written from."""
+
+from functools import cache
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
+
+
+def typed(kind: type[T], stored: Any) -> T:
+    return _adapter(cast(Any, kind)).validate_python(stored)
+
+
+@cache
+def _adapter(kind: Any) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)

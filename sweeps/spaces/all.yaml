@@ -1,0 +1,1 @@
+include: [masking, reweighting, decoding]

@@ -1,0 +1,192 @@
+"""Studies on a real Ray: reuse, pruning, faults, seeds and scale."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import optuna
+import psutil
+import pytest
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+from flows.workspace import Workspace
+from flows.workspace.runs import Run
+from flows.workspace.studies import Study
+from tests.commands import CARD, call, result, winner_of
+
+SMOKE = ["--preset", "smoke"]
+
+
+def trials_of(workspace, name, stage=None):
+    return [trial for trial in Study(Workspace(workspace), name).trials() if stage in (None, trial.stage)]
+
+
+def optuna_trials(storage):
+    return [
+        trial
+        for study in optuna.get_all_study_names(storage)
+        for trial in optuna.load_study(study_name=study, storage=storage).trials
+    ]
+
+
+def space_file(folder, text):
+    (folder / "space.yaml").write_text(text)
+    return ["--space", folder / "space.yaml"]
+
+
+def test_every_trial_scores_the_same_passages_and_finalists_the_test_split_too(finished_run):
+    trainings, decodings = (trials_of(finished_run.workspace, "first", stage) for stage in ("training", "decoding"))
+    assert [trial.label for trial in trainings if trial.number in (0, 2)] == ["paper λ 1.5 p 0.5 β 1", "ar"]
+    passages = [trial.final.single.bytes for trial in trainings if trial.state == "complete"]
+    assert len({tuple(each) for each in (*passages, *(trial.decoded.quality.bytes for trial in decodings))}) == 1
+    for point in finished_run.result["front"]:
+        assert point["test_bits_per_byte"] not in (None, point["bits_per_byte"])
+
+
+def test_optuna_holds_the_same_trials(workspace):
+    study = Study(Workspace(workspace), "first")
+    stored = optuna_trials(JournalStorage(JournalFileBackend(str(study.optuna_file))))
+    assert [trial.user_attrs["trial"] for trial in stored] == list(range(10))
+    assert [trial.values[0] for trial in stored[4:]] == [trial.decoded.bits_per_byte for trial in study.trials()[4:]]
+    assert stored[3].params == study.trials()[3].params
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["kill -9", "Ctrl-C"])
+def test_a_killed_study_leaves_no_process_and_the_same_command_continues_it(workspace, ending):
+    command = [*CARD, "sweep", "sample", "--model", "best", *SMOKE, "--trials", "9", "--workspace", workspace, "--json"]
+    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    next(line for line in process.stderr if line.startswith("  trial 2 "))
+    children = psutil.Process(process.pid).children(recursive=True)
+    (os.kill if ending == signal.SIGKILL else os.killpg)(process.pid, ending)
+    process.wait(60)
+    study = Study.all(Workspace(workspace))[-1]
+    before = study.trials()
+    assert (study.status, 3 <= len(before) < 9, len(children) > 2) == ("interrupted", True, True)
+    deadline = time.monotonic() + 60
+    while alive := [child for child in children if child.is_running() and child.status() != psutil.STATUS_ZOMBIE]:
+        assert time.monotonic() < deadline, alive
+        time.sleep(0.2)
+    again = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    assert (again["study"], again["trials"]) == (study.name, 9)
+    assert [trial.ended for trial in study.trials()[: len(before)]] == [trial.ended for trial in before]
+
+
+def test_a_study_runs_on_two_nodes_with_a_database_and_beside_another(workspace, tmp_path):
+    script = """
+import os, subprocess, sys
+from unittest.mock import patch
+from flows import cluster
+cluster.configure()
+from ray._private.node import Node
+from ray.cluster_utils import Cluster
+with patch.object(Node, "start_api_server"):
+    nodes = Cluster(True, head_node_args={"num_cpus": 1, "include_dashboard": False, "object_store_memory": 10**8})
+    nodes.add_node(num_cpus=1, object_store_memory=10**8)
+try:
+    environment = os.environ | {"RAY_ADDRESS": nodes.address}
+    refused = subprocess.run([*sys.argv[1:], "train.workers=3"], env=environment, capture_output=True, text=True)
+    assert (refused.returncode, "there are 2 CPUs" in refused.stderr) == (2, True), refused.stderr
+    both = [subprocess.Popen([*sys.argv[1:], "--name", name], env=environment) for name in ("left", "right")]
+    assert [each.wait() for each in both] == [0, 0]
+finally:
+    nodes.shutdown()
+"""
+    url = f"sqlite:///{tmp_path}/optuna.db"
+    optuna.storages.RDBStorage(url)
+    command = [*CARD, "sweep", "sample", *SMOKE, "train.seed=5", "sweep.head_share=0", "--workspace", workspace]
+    subprocess.run([sys.executable, "-c", script, *command], check=True, env=os.environ | {"CARD_OPTUNA_URL": url})
+    for name in "left", "right":
+        assert Study(Workspace(workspace), name).status == "finished"
+        assert [trial.error for trial in trials_of(workspace, name)] == [None] * 10
+    assert len(optuna_trials(url)) == 20
+    assert not [path for path in workspace.rglob("*.json*") if "optuna.db" in path.read_text()]
+
+
+@pytest.mark.usefixtures("shared_ray")
+class TestWithRay:
+    def test_a_second_study_reuses_every_run_and_further_seeds_train_only_the_finalists(self, workspace):
+        before = {run.name for run in Run.all(Workspace(workspace))}
+        found = result("sweep", "sample", *SMOKE, "--name", "again", "--seeds", 2, "--workspace", workspace)
+        role = winner_of(workspace).removeprefix("first-")
+        assert {run.name for run in Run.all(Workspace(workspace))} - before == {f"again-{role}-seed1", "again-ar-seed1"}
+        assert {point["seeds"] for point in (*found["front"], *found["baselines"])} == {2}
+        first, second = trials_of(workspace, "again")[-1].decoded.tests
+        assert (first.bytes == second.bytes, first.nats == second.nats) == (True, False)
+
+    def test_a_study_extends_refuses_another_space_and_seeds_a_narrower_one(self, workspace, tmp_path):
+        here = ["--workspace", workspace]
+        words = ["sweep", "sample", "--model", "best", "--name", "wide", *SMOKE, "decode.block_size=9", *here]
+        assert result(*words, "--trials", 3)["trials"] == 3
+        assert result(*words, "--trials", 8)["trials"] == 8
+        wide = trials_of(workspace, "wide")
+        assert {trial.decoded.decode["block_size"] for trial in wide} == {9}
+        narrow = space_file(
+            tmp_path,
+            "search: {decode.threshold: {range: [0.5, 1]}, "
+            "decode.block_size: {choice: [9]}, decode.max_steps: {integer: [1, 9]}}",
+        )
+        assert "another space" in call(*words, *narrow)[2]
+
+        result("sweep", "--from", "wide", *narrow, "--name", "narrow", "--trials", 3, *here)
+        fitting = [
+            t.params
+            for t in wide
+            if t.params.get("decode.threshold", 1) >= 0.5 and t.params.get("decode.max_steps", 1) <= 9
+        ]
+        trials = trials_of(workspace, "narrow")
+        assert 2 < len(fitting) < 8
+        assert [trial.params for trial in trials if trial.source == "wide"] == fitting
+        assert len(trials) == len(fitting) + 1
+
+    def test_poor_trainings_are_pruned_and_a_failed_one_does_not_end_the_study(self, workspace, tmp_path):
+        space = space_file(tmp_path, """
+always:
+  - {train.learning_rate: 0.03}
+  - {train.learning_rate: 0.04}
+  - {model.context: 16, train.batch_size: 32, data.vocab_size: 300}
+search:
+  train.learning_rate: {grid: [0.00001]}
+  train.precision: {choice: [fp32]}
+  train.steps: {grid: [40]}
+  data.tokenizer: {choice: [bpe]}
+  model.context: {grid: [128, 40000]}
+  data.vocab_size: {grid: [100000], when: {model.context: 40000}}
+""")  # fmt: skip
+        result(
+            "sweep",
+            "sample",
+            *SMOKE,
+            *space,
+            "--name",
+            "rough",
+            "sweep.training_trials=4",
+            "sweep.checkpoints=2",
+            "sweep.head_share=0",
+            "--workspace",
+            workspace,
+        )
+        trainings = trials_of(workspace, "rough", "training")
+        assert [trial.state for trial in trainings] == ["complete"] * 5 + ["pruned", "failed"]
+        assert "too short" in trainings[-1].error
+        assert trainings[3].final.single.bytes == trainings[0].final.single.bytes
+        study = Study(Workspace(workspace), "rough")
+        states = [
+            trial.state.name for trial in optuna_trials(JournalStorage(JournalFileBackend(str(study.optuna_file))))
+        ]
+        assert states[5:7] == ["PRUNED", "FAIL"]
+        decodings = [trial for trial in trials_of(workspace, "rough", "decoding") if not trial.baseline]
+        assert len({trial.decoded.model for trial in decodings}) == len(study.kept.checkpoints) == 2
+
+    def test_a_trial_with_several_workers_goes_through_ray_train(self, workspace):
+        words = ["sweep", "sample", *SMOKE, "train.workers=2", "train.steps=8", "sweep.training_trials=1"]
+        result(*words, "sweep.head_share=0", "--trials", 2, "--name", "pairs", "--workspace", workspace)
+        trainings = trials_of(workspace, "pairs", "training")
+        assert [trial.error for trial in trainings] == [None, None]
+        assert all(
+            "1 threads" in Run(Workspace(workspace), t.outcome.run).result["hardware"]
+            for t in trainings
+            if os.cpu_count() < 4
+        )
