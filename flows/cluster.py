@@ -30,6 +30,8 @@ def configure() -> None:
     os.environ.update(TUNE_DISABLE_SIGINT_HANDLER="1")
     # Tune's newer reporter prints failed trials whatever its verbosity.
     os.environ.update(RAY_AIR_NEW_OUTPUT="0")
+    # Threads that spin for long make two trainings on the same cores thirty times slower, not twice.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     if is_embedded():
         os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_AUTH_MODE="token")
         os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")

@@ -56,7 +56,7 @@ class HeadDrafter:
 class CopyDrafter:
     """What followed the last few tokens when they last occurred in the context."""
 
-    def __init__(self, matches: tuple[int, ...] = (4, 2)) -> None:
+    def __init__(self, matches: tuple[int, ...] = (6, 3)) -> None:
         self._matches = matches
         # A character for each token turns the search into one `str.rfind`.
         self._spelled: WeakKeyDictionary[Sequence, str] = WeakKeyDictionary()

@@ -38,7 +38,8 @@ class ExactDecoder:
             self._states, accepted = single.advance(batch), [0] * size
         else:
             accepted = self._verify(batch, drafts, length)
-        if self._fixed_length is None:
+        # A step for which there was nothing to draft says nothing about what drafts cost or yield.
+        if self._fixed_length is None and (drafts or not length):
             self._planner.observe(length, accepted, perf_counter() - started)
 
     def _verify(self, batch: Batch, drafts: Drafts, length: int) -> list[int]:

@@ -10,32 +10,37 @@ from card.settings import MAX_DRAFT_LENGTH
 _SHORTEST_GAP, _LONGEST_GAP = 16, 256
 _SETTLED_SAMPLES, _KEPT_SAMPLES = 3, 9
 _ACCEPTANCE_MEMORY = 400
+_USUAL_LENGTH = 3
+# Drafting makes the sequences of a batch end at different times, which leaves its last passes part empty.
+_BATCH_HANDICAP = 1.1
 
 
 @dataclass
 class _Regime:
-    """What is known about batches of about one size. `cost_ratios[k]` holds cost(k + 1) / cost(k)."""
+    """What is known about batches of about one size. `cost_ratios[j, k]` holds cost(k) / cost(j)."""
 
     length: int
     steps: int = 0
     gap: int = 2
     probes: int = 0
-    cost_ratios: dict[int, deque[float]] = field(
+    cost_ratios: dict[tuple[int, int], deque[float]] = field(
         default_factory=lambda: defaultdict(lambda: deque(maxlen=_KEPT_SAMPLES))
     )
 
-    def neighbours(self) -> list[int]:
-        return [k for k in (self.length + 1, self.length - 1) if 0 <= k <= MAX_DRAFT_LENGTH]
+    def rivals(self) -> list[int]:
+        """Drafting at all has a fixed cost, so no drafts and a few are compared directly."""
+        near = {self.length + 1, self.length - 1, 0 if self.length else _USUAL_LENGTH}
+        return sorted(k for k in near if 0 <= k <= MAX_DRAFT_LENGTH)
 
     def unsettled(self) -> list[int]:
-        return [k for k in self.neighbours() if len(self.cost_ratios[min(k, self.length)]) < _SETTLED_SAMPLES]
+        return [k for k in self.rivals() if len(self.cost_ratios[self.length, k]) < _SETTLED_SAMPLES]
 
 
 class Planner:
     """Climbs to the length with the most tokens a second.
 
-    Now and then it runs one step at a neighbouring length. Comparing that with the step just
-    before it cancels the length of the context and the load on the machine.
+    Now and then it runs one step at a rival length. Comparing that with the step just before it
+    cancels the length of the context and the load on the machine.
     """
 
     def __init__(self) -> None:
@@ -46,13 +51,10 @@ class Planner:
 
     def length(self, batch_size: int) -> int:
         regime = self._regime(batch_size)
-        if self._last[:2] != (batch_size, regime.length):
-            return regime.length
         regime.steps += 1
-        if regime.steps < regime.gap:
+        if regime.steps < regime.gap or self._last[:2] != (batch_size, regime.length):
             return regime.length
-        regime.steps, regime.probes = 0, regime.probes + 1
-        choices = regime.unsettled() or regime.neighbours()
+        choices = regime.unsettled() or regime.rivals()
         return choices[regime.probes % len(choices)]
 
     def observe(self, length: int, accepted: list[int], seconds: float) -> None:
@@ -68,20 +70,19 @@ class Planner:
         if length == last_length or last_size != len(accepted):
             return
         if last_length == (regime := self._regime(last_size)).length:
-            ratio = seconds / last_seconds
-            regime.cost_ratios[min(length, last_length)].append(ratio if length > last_length else 1 / ratio)
-            self._climb(regime)
-            steady = regime.length == last_length
-            gap = min(max(_SHORTEST_GAP, 2 * regime.gap * steady), _LONGEST_GAP)
-            regime.gap = 2 if regime.unsettled() else gap
+            regime.cost_ratios[last_length, length].append(seconds / last_seconds)
+            regime.cost_ratios[length, last_length].append(last_seconds / seconds)
+            regime.length = self._best(regime, last_size)
+            gap = min(max(_SHORTEST_GAP, 2 * regime.gap * (regime.length == last_length)), _LONGEST_GAP)
+            regime.steps, regime.probes, regime.gap = 0, regime.probes + 1, 2 if regime.unsettled() else gap
 
     def _regime(self, batch_size: int) -> _Regime:
         size_class = batch_size.bit_length()
         if size_class not in self._regimes:
-            self._regimes[size_class] = _Regime(length=max(0, 5 - size_class))
+            self._regimes[size_class] = _Regime(length=_USUAL_LENGTH if batch_size == 1 else 0)
         return self._regimes[size_class]
 
-    def _climb(self, regime: _Regime) -> None:
+    def _best(self, regime: _Regime, batch_size: int) -> int:
         expected, chance = [1.0], 1.0
         for depth, reached in enumerate(self._reached):
             chance *= self._accepted[depth] / reached
@@ -89,12 +90,8 @@ class Planner:
             if reached > _ACCEPTANCE_MEMORY:
                 self._accepted[depth] *= _ACCEPTANCE_MEMORY / 2 / reached
                 self._reached[depth] = _ACCEPTANCE_MEMORY / 2
-
-        def gain_of_one_more(length: int) -> float:
-            ratios = regime.cost_ratios[length]
-            return expected[length + 1] / expected[length] / median(ratios) if len(ratios) >= _SETTLED_SAMPLES else 1.0
-
-        if gain_of_one_more(regime.length - 1) < 1:
-            regime.length -= 1
-        elif gain_of_one_more(regime.length) > 1:
-            regime.length += 1
+        if batch_size > 1:
+            expected[0] = _BATCH_HANDICAP
+        settled = set(regime.rivals()) - set(regime.unsettled())
+        costs = {regime.length: 1.0} | {k: median(regime.cost_ratios[regime.length, k]) for k in settled}
+        return max(costs, key=lambda k: expected[k] / costs[k])

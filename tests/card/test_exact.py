@@ -109,17 +109,21 @@ def test_a_seeded_text_does_not_depend_on_the_draft_lengths(monkeypatch):
 
 @pytest.mark.parametrize("batch_size", [1, 16])
 @pytest.mark.parametrize(("acceptance", "row_cost"), [(0.9, 0.05), (0.7, 0.2), (0.5, 0.3), (0.6, 0.9), (0.0, 0.1)])
-def test_the_planner_comes_close_to_the_best_fixed_length(batch_size, acceptance, row_cost):
+@pytest.mark.parametrize("fixed_cost", [0, 0.55])
+def test_the_planner_comes_close_to_the_best_fixed_length(batch_size, acceptance, row_cost, fixed_cost):
+    def cost_of(length):
+        return 1 + row_cost * length + fixed_cost * (length > 0)
+
     chance, planner, tokens, seconds = random.Random(0), Planner(), 0, 0
     for _ in range(4000):
         length = planner.length(batch_size)
         accepted = [
             next((n for n in range(length) if chance.random() >= acceptance), length) for _ in range(batch_size)
         ]
-        cost = 1 + row_cost * length
+        cost = cost_of(length)
         planner.observe(length, accepted, cost * chance.uniform(0.97, 1.03) * (10 if chance.random() < 0.01 else 1))
         tokens, seconds = tokens + 1 + sum(accepted) / batch_size, seconds + cost
-    best = max(sum(acceptance**depth for depth in range(k + 1)) / (1 + row_cost * k) for k in range(9))
+    best = max(sum(acceptance**depth for depth in range(k + 1)) / cost_of(k) for k in range(9))
     assert tokens / seconds > 0.95 * best
 
 
