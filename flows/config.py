@@ -64,8 +64,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > _MAX_FILE_BYTES:
         raise UserError(f"{path} is over the limit of {_MAX_FILE_BYTES:,} bytes. Give a YAML file of settings.")
     try:
-        # OmegaConf's loader reads 1e-3 as a number and refuses a key given twice.
-        content = yaml.load(read_text(path), Loader=get_yaml_loader()) or {}
+        # OmegaConf's loader reads 1e-3 as a number and refuses a key given twice. Pasted text has no-break spaces.
+        content = yaml.load(read_text(path).replace("\N{NO-BREAK SPACE}", " "), Loader=get_yaml_loader()) or {}
     except (yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(content, dict):

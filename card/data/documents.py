@@ -71,7 +71,9 @@ def read_text(path: Path, encoding: str = "utf-8") -> str:
         raw = path.read_bytes()
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from None
-    binary = NotText(f"{path} is binary, not text. Unpack or convert it; for UTF-16, set data.encoding=utf-16le.")
+    binary = NotText(
+        f"{path} has NUL bytes, so it is binary. Unpack or convert it; for UTF-16, set data.encoding=utf-16le."
+    )
     try:
         text: str = webencodings.decode(raw, encoding, errors="strict")[0]
     except UnicodeDecodeError as error:

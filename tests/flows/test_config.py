@@ -35,7 +35,7 @@ def test_a_setting_brings_the_mode_or_recipe_that_it_needs():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_overrides_beat_the_file_which_beats_the_preset(tmp_path, encoding):
     (file := tmp_path / "a.yaml").write_bytes(
-        "train:\r\n  seed: 3\r\n  learning_rate: 1e-3\r\nmodel.layers: 7\r\ndecode:\r\n".encode(encoding)
+        "train:\r\n  seed:\xa03\r\n  learning_rate: 1e-3\r\nmodel.layers: 7\r\ndecode:\r\n".encode(encoding)
     )
     chosen = settings("train.seed=4", preset="smoke", file=file)
     assert (chosen.train.seed, chosen.train.learning_rate, chosen.model.layers, chosen.model.width) == (4, 0.001, 7, 32)
