@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import signal
 import subprocess
 import sys
 import tempfile
@@ -44,13 +43,13 @@ def time_to_reach(points: list[Point], area: float) -> float | None:
 
 
 def card_sweep(workspace: Workspace, name: str, *words: object, until: str | None = None) -> Study:
-    """With `until`, the study is interrupted when it says that."""
+    """With `until`, the study is killed when it says that."""
     command = [sys.executable, "-m", "flows.cli", "sweep", *map(str, words), "--name", name, "--preset", "demo"]
     with subprocess.Popen([*command, "--workspace", str(workspace.root)], stdout=PIPE, stderr=STDOUT, text=True) as run:
         for line in run.stdout or []:
             print(line, end="", file=sys.stderr)
             if until and until in line:
-                run.send_signal(signal.SIGINT)
+                run.kill()
     return Study(workspace, name)
 
 

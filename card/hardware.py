@@ -8,9 +8,18 @@ import sys
 
 import torch
 
+from card.errors import UserError
+
 
 def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def device_named(name: str) -> torch.device:
+    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    if ("cuda:0" if str(name) == "cuda" else str(name)) not in present:
+        raise UserError(f"There is no device {name!r} here. Use {' or '.join(present)}.")
+    return torch.device(name)
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:

@@ -8,7 +8,6 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-import torch
 
 from card import hardware
 from card.data.corpus import Tokens
@@ -18,6 +17,8 @@ from card.errors import UserError, nearest
 from card.metrics.likelihood import Score, score
 from card.models.bundle import Bundle
 from card.settings import DecodeSettings
+
+Stop = str | Iterable[str] | None
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class LanguageModel:
     """Keyword arguments are `decode` settings, and override the model's own. Threads may share one instance."""
 
     def __init__(self, folder: Path, device: str | None = None, compile: bool | None = None) -> None:
-        self.bundle = Bundle.load(folder, torch.device(device) if device else hardware.default_device())
+        self.bundle = Bundle.load(folder, hardware.device_named(device) if device else hardware.default_device())
         self.tokenizer, self.config = self.bundle.tokenizer, self.bundle.config
         self.engine = Engine(self.bundle, self.config.decode.get("compile") if compile is None else compile)
         self._lock = threading.Lock()
@@ -43,26 +44,26 @@ class LanguageModel:
     def settings(self, **changes: Any) -> DecodeSettings:
         known = [spec.name for spec in fields(DecodeSettings)]
         for name in changes.keys() - known:
-            raise UserError(f"There is no decode setting {name!r}. {nearest(name, known)}")
+            raise UserError(f"There is no decode setting {name!r}. {nearest(name, [*known, 'max_tokens', 'stop'])}")
         settings = self.config.decode_settings(**changes)
         self.engine.check(settings)
         return settings
 
-    def sequence(self, prompt: str, max_tokens: int, stop: str | Iterable[str] = (), **settings: Any) -> Sequence:
+    def sequence(self, prompt: str, max_tokens: int, stop: Stop = (), **settings: Any) -> Sequence:
         """A checked request, ready for `pieces` or the engine."""
         tokens = (self.tokenizer.start, *self.tokenizer.encode(prompt))
-        stops = (stop,) if isinstance(stop, str) else tuple(stop)
+        stops = (stop,) if isinstance(stop, str) else tuple(stop or ())
         return self.engine.accept(Request(tokens, max_tokens, self.settings(**settings), stops))
 
-    def generate(
-        self, prompt: str = "", max_tokens: int = 128, stop: str | Iterable[str] = (), **settings: Any
-    ) -> Generation:
+    def generate(self, prompt: str = "", max_tokens: int = 128, stop: Stop = (), **settings: Any) -> Generation:
         return self.generate_many([prompt], max_tokens, stop, **settings)[0]
 
     def generate_many(
-        self, prompts: Iterable[str], max_tokens: int = 128, stop: str | Iterable[str] = (), **settings: Any
+        self, prompts: Iterable[str], max_tokens: int = 128, stop: Stop = (), **settings: Any
     ) -> list[Generation]:
         """One generation for each prompt, decoded in batches. Their `seconds` is that of the whole call."""
+        if isinstance(prompts, str):
+            raise UserError("generate_many takes a list of prompts. For one prompt, use generate.")
         started = perf_counter()
         sequences = [self.sequence(prompt, max_tokens, stop, **settings) for prompt in prompts]
         for _ in self._steps(sequences):
@@ -73,9 +74,7 @@ class LanguageModel:
             for each in sequences
         ]
 
-    def stream(
-        self, prompt: str = "", max_tokens: int = 128, stop: str | Iterable[str] = (), **settings: Any
-    ) -> Iterator[str]:
+    def stream(self, prompt: str = "", max_tokens: int = 128, stop: Stop = (), **settings: Any) -> Iterator[str]:
         """Pieces of text, as the passes make them."""
         return self.pieces(self.sequence(prompt, max_tokens, stop, **settings))
 

@@ -3,13 +3,20 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, ClassVar, TypeVar
+from numbers import Real
+from typing import Any, ClassVar, TypeVar, get_args
 
 from card.errors import UserError
 
 T = TypeVar("T")
 MAX_DRAFT_LENGTH = 8
 MAX_SEED = 2**63 - 1
+_KINDS: dict[object, tuple[type, str]] = {
+    int: (int, "a whole number"),
+    float: (Real, "a number"),
+    bool: (bool, "true or false"),
+    str: (str, "a word"),
+}
 
 
 @dataclass(frozen=True)
@@ -59,10 +66,18 @@ class Section:
 
     @classmethod
     def checked(cls, name: str, value: T) -> T:
-        allowed = cls.__dataclass_fields__[name].metadata["allowed"]
+        spec, (kind, in_words) = cls.__dataclass_fields__[name], cls.kind_of(name)
+        allowed = spec.metadata["allowed"]
+        if not isinstance(value, kind) and not (value is None and spec.default is None):
+            raise UserError(f"{cls.key}.{name} is {value!r}, and must be {in_words}.")
         if value is not None and not allowed.admits(value):
             raise UserError(f"{cls.key}.{name} is {value!r}, and must be {allowed}.")
         return value
+
+    @classmethod
+    def kind_of(cls, name: str) -> tuple[type, str]:
+        declared = cls.__dataclass_fields__[name].type
+        return _KINDS[next(iter(get_args(declared)), declared)]
 
     @classmethod
     def with_needs(cls, given: Mapping[str, Any]) -> dict[str, Any]:

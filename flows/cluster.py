@@ -3,15 +3,14 @@
 import logging
 import os
 import secrets
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from unittest.mock import patch
 
 from card.errors import UserError
 from card.settings import SweepSettings
-from flows import gpus
+from flows import gpus, janitor
 from flows.ports import LOOPBACK
 
 _OBJECT_STORE_BYTES = 200 * 2**20
@@ -53,9 +52,7 @@ def connected(wanted_gpus: int | None = None) -> Iterator[None]:
         yield
         return
     quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
-    # Socket paths are limited in length, so TMPDIR may be too deep for Ray.
-    scratch = tempfile.TemporaryDirectory(prefix="card-ray-", dir="/tmp", ignore_cleanup_errors=True)
-    with scratch as folder, gpus.visible_to_ray(wanted_gpus) if is_embedded() else nullcontext():
+    with ExitStack() as stack:
         try:
             if not is_embedded():
                 try:
@@ -69,8 +66,10 @@ def connected(wanted_gpus: int | None = None) -> Iterator[None]:
                     "Ray was imported before flows.cluster.configure(), and would listen on the network."
                 )
             else:
+                folder = stack.enter_context(janitor.scratch_folder())
+                stack.enter_context(gpus.visible_to_ray(wanted_gpus))
                 # Even with its dashboard off, the API server probes cloud metadata addresses.
-                with patch.object(node.Node, "start_api_server"):
+                with patch.object(node.Node, "start_api_server"), patch.dict(os.environ, janitor.marking(folder)):
                     ray.init(
                         "local",
                         include_dashboard=False,

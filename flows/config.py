@@ -89,10 +89,8 @@ def checked_value(key: str, value: Any) -> Any:
             raise ValueError
         value = OmegaConf.select(OmegaConf.merge(OmegaConf.structured(kind), {name: value}), name)
     except (OmegaConfBaseException, ValueError):
-        expected = str(kind.__annotations__[name])
-        words = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "a word"}
         shown = "a list or mapping" if isinstance(value, (list, dict)) else repr(value)
-        raise UserError(f"{key} is {shown}, and must be {next(words[w] for w in words if w in expected)}.") from None
+        raise UserError(f"{key} is {shown}, and must be {kind.kind_of(name)[1]}.") from None
     return kind.checked(name, value)
 
 
@@ -108,6 +106,8 @@ def _flatten(content: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in content.items():
         if key in Settings.sections() and (value is None or isinstance(value, dict)):
             yield from ((f"{key}.{name}", inner) for name, inner in (value or {}).items())
+        elif key in ("search", "always", "include"):
+            raise UserError(f"`{key}` belongs in a search space. Give this file with --space, not --config.")
         elif isinstance(value, dict):
             raise UserError(f"There is no section {key}. {nearest(str(key), Settings.sections())}")
         else:

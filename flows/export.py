@@ -42,9 +42,11 @@ def export(trials: Sequence[Trial], path: Path) -> None:
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".parquet") or path.is_dir():
         raise UserError(f"{path} must be a file that ends in .csv or .parquet.")
+    if not path.parent.is_dir():
+        raise UserError(f"{path.parent} is not a folder. Make it, or export elsewhere.")
     import pandas
 
-    table = pandas.DataFrame(rows(trials)).convert_dtypes(convert_integer=False)
+    table = pandas.DataFrame(rows(trials))
     with staged(path) as draft:
         if suffix == ".parquet":
             table.to_parquet(draft, index=False)

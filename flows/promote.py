@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from card.errors import UserError
-from flows.workspace import checked_name
 from flows.workspace.provenance import now
 from flows.workspace.registry import Promotion, Registry
+from flows.workspace.runs import Run
 from flows.workspace.studies import Study
 from sweeps.selection import Rule
 from sweeps.trial import Trial
-
-BEST = "best"
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,8 @@ def promote(
     study: Study, rule: Rule, alias: str, objection: Callable[[Promotion, Path], str | None] = lambda *_: None
 ) -> Choice:
     """`objection` gets the alias's current promotion and the new model, and may name a cause to keep the old."""
-    checked_name(alias)
+    if taken := [job.kind for job in (Run(study.workspace, alias), Study(study.workspace, alias)) if job.exists]:
+        raise UserError(f"{alias} is the name of a {taken[0]}, which the alias would hide. Choose another --alias.")
     trials, registry = study.trials(), Registry(study.workspace)
     trial, ties = rule.choose(trials), rule.ties(trials)
     with registry.locked():

@@ -36,6 +36,20 @@ class _FileRendezvous(TorchConfig):
 
 
 class _Trainer(TorchTrainer):
+    _controller: Any = None
+
+    def fit(self) -> Any:
+        try:
+            return super().fit()
+        finally:
+            # Left to exit by itself, the controller sometimes hangs, and outlives the cluster.
+            if self._controller is not None:
+                ray.kill(self._controller)
+
+    def _register_sigint_handler(self, controller: Any) -> None:
+        """Ray's handler would stay for good, and turn Ctrl-C into exit status 0."""
+        self._controller = controller
+
     def _create_default_callbacks(self) -> list[Any]:
         # Each starts an actor. We use no Ray Data; and on an embedded Ray, which ends with us anyway,
         # the cleaner waits ten seconds for the API server that we do not start.

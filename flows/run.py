@@ -4,9 +4,9 @@ from pathlib import Path
 
 from card.data.corpus import Corpus
 from card.language_model import LanguageModel
-from flows.promote import BEST, Choice, promote
+from flows.promote import Choice, promote
 from flows.worker import REPORTED_TOKENS
-from flows.workspace.registry import Promotion
+from flows.workspace.registry import BEST, Promotion
 from flows.workspace.studies import Study
 from sweeps.selection import Rule
 

@@ -99,6 +99,8 @@ class Tokenizer:
         return len(self.pieces)
 
     def encode(self, text: str) -> list[int]:
+        if not isinstance(text, str):
+            raise UserError(f"The text is a {type(text).__name__}, and must be one string.")
         try:
             text.encode()
         except UnicodeEncodeError as error:

@@ -30,10 +30,14 @@ class Request:
             )
         if not self.prompt or min(self.prompt) < 0 or max(self.prompt) >= vocab_size:
             raise UserError(f"A prompt needs one or more tokens, each from 0 to {vocab_size - 1}.")
-        if self.max_tokens < 0:
-            raise UserError(f"max_tokens is {self.max_tokens}, and must be at least 0.")
-        if len(self.stop) > MAX_STOPS or not all(0 < len(text) <= MAX_STOP_CHARACTERS for text in self.stop):
+        if not isinstance(self.max_tokens, int) or self.max_tokens < 0:
+            raise UserError(f"max_tokens is {self.max_tokens!r}, and must be a whole number, at least 0.")
+        if len(self.stop) > MAX_STOPS or not all(map(_is_stop_string, self.stop)):
             raise UserError(f"Give at most {MAX_STOPS} stop strings, each of 1 to {MAX_STOP_CHARACTERS} characters.")
+
+
+def _is_stop_string(text: object) -> bool:
+    return isinstance(text, str) and 0 < len(text) <= MAX_STOP_CHARACTERS
 
 
 class Sequence:

@@ -11,13 +11,14 @@ from typing import Any, NoReturn
 
 from card.errors import UserError, nearest
 from card.presets import PRESETS
+from card.settings import Settings
 
 _OVERRIDE = re.compile(r"\w[\w.-]*=")
 
 
 def _percent(text: str) -> float:
     if not re.fullmatch(r"(\d+\.?\d*|\.\d+) ?%|0", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage. Write it with its sign, as in 1%")
+        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage of 0 or more, such as 1%")
     return float(text.rstrip("%")) / 100
 
 
@@ -121,9 +122,20 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         command.takes_settings and before not in valued and bool(_OVERRIDE.match(word)) and not os.path.exists(word)
         for before, word in zip(["", *rest], rest, strict=False)
     ]
-    args = parser.parse_intermixed_args([word for word, skip in zip(rest, is_override, strict=True) if not skip])
+    words = [word for word, skip in zip(rest, is_override, strict=True) if not skip]
+    args, unknown = parser.parse_known_intermixed_args(words)
+    if unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{_hint(words, unknown, command)}")
     args.handler, args.overrides = command.handler, list(compress(rest, is_override))
     return args
+
+
+def _hint(words: list[str], unknown: list[str], command: Command) -> str:
+    names = {word.partition("=")[0].removeprefix("--").replace("-", "_") for word in unknown if word.startswith("--")}
+    keys = [key for key in Settings().flat() if key.partition(".")[2] in names and command.takes_settings]
+    if keys:
+        return f". Settings are given as {' or '.join(f'{key}=VALUE' for key in keys)}"
+    return ". A prompt follows --prompt" * ("--prompt" in command.arguments and "--prompt" not in words and not names)
 
 
 def _parser(name: str, command: Command) -> _Parser:

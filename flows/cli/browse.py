@@ -23,9 +23,12 @@ def clean(args: Namespace) -> Report:
 
 def list_all(args: Namespace) -> Report:
     workspace = Workspace.at(args.workspace)
-    folders = [corpora.find_corpus(workspace, name) for name in corpora.corpus_names(workspace)]
     found: dict[str, list[dict[str, Any]]] = {
-        "corpora": [{"corpus": folder.parent.name, "version": folder.name} for folder in folders if folder],
+        "corpora": [
+            {"corpus": name, "version": folder.name, "current": folder == corpora.find_corpus(workspace, name)}
+            for name in corpora.corpus_names(workspace)
+            for folder in sorted((workspace.corpora / name).glob("[!.]*/"))
+        ],
         "runs": [
             {"run": run.name, "status": run.status}
             | {key: (run.result or {}).get(key) for key in ("steps", "bits_per_byte")}

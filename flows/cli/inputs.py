@@ -1,14 +1,23 @@
 """From parsed arguments to the workspace and the settings."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 
+from card.errors import UserError
 from card.settings import Settings
 from flows.config import Config, load_config
 from flows.workspace import Workspace, checked_name
+from flows.workspace.registry import BEST, Registry
 
 
-def inputs(args: Namespace, base: Settings | None = None) -> tuple[Workspace, Config]:
-    if getattr(args, "name", None) is not None:
-        checked_name(args.name)
+def inputs(args: Namespace, base: Settings | None = None, used: Sequence[str] = ()) -> tuple[Workspace, Config]:
+    """If only some sections of settings are `used`, an override in another is refused. A shared file may hold any."""
+    workspace = Workspace.at(args.workspace)
+    if getattr(args, "name", None) is not None and checked_name(args.name) in {BEST, *Registry(workspace).history()}:
+        raise UserError(f"{args.name} is the name of an alias, which would hide this job. Choose another --name.")
     seeds = [] if getattr(args, "seeds", None) is None else [f"sweep.seeds={args.seeds}"]
-    return Workspace.at(args.workspace), load_config(args.preset, args.config, [*args.overrides, *seeds], base)
+    config = load_config(args.preset, args.config, [*args.overrides, *seeds], base)
+    for override in args.overrides:
+        if used and override.partition(".")[0] not in used:
+            raise UserError(f"{override} would have no effect: this command takes only {' and '.join(used)} settings.")
+    return workspace, config

@@ -26,8 +26,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except UserError as error:
         print(f"card: {error}", file=sys.stderr)
         return 2
-    except PermissionError as error:
-        print(f"card: {error.filename} is not open to this user. Check its permissions.", file=sys.stderr)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        print(f"card: {error.filename}: {error.strerror}. Check that path.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("\ncard: interrupted. The same command continues it.", file=sys.stderr)

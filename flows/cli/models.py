@@ -17,8 +17,8 @@ from flows.workspace import Workspace
 from flows.workspace.registry import Registry
 
 
-def _load(args: Namespace) -> tuple[Workspace, Config, LanguageModel]:
-    workspace, config = inputs(args)
+def _load(args: Namespace, *used: str) -> tuple[Workspace, Config, LanguageModel]:
+    workspace, config = inputs(args, used=("decode", *used))
     decode = config.given_in("decode")
     model = LanguageModel(Registry(workspace).resolve(args.model), compile=decode.get("compile"))
     model.settings(**decode)
@@ -26,7 +26,7 @@ def _load(args: Namespace) -> tuple[Workspace, Config, LanguageModel]:
 
 
 def evaluate(args: Namespace) -> Report:
-    workspace, config, model = _load(args)
+    workspace, config, model = _load(args, "data")
     decode = config.given_in("decode")
     score = model.score_tokens(held_out_tokens(workspace, args.text, config, model.tokenizer), **decode)
     mode, size = model.settings(**decode).mode, int(score.bytes.sum())
@@ -61,8 +61,10 @@ def generate(args: Namespace) -> Report:
 def bench(args: Namespace) -> Report:
     if not 1 <= args.batch_size <= MAX_BATCH:
         raise UserError(f"--batch-size is {args.batch_size}, and must be from 1 to {MAX_BATCH}.")
-    workspace, config, model = _load(args)
+    workspace, config, model = _load(args, "data")
     text = args.prompts or Registry(workspace).corpus_of(args.model)
+    if text is None:
+        say("This workspace does not know the model's corpus, so prompts come from the default text. See --prompts.")
     tokens = held_out_tokens(workspace, text, config, model.tokenizer)
     kernels, decode = model.engine.kernels, config.given_in("decode")
     kernels.compile()

@@ -12,7 +12,7 @@ from flows.workspace.registry import Registry
 def serve(args: Namespace) -> Report:
     from flows.serving.launch import serve_model
 
-    workspace, config = inputs(args)
+    workspace, config = inputs(args, used=("decode",))
     serve_model(args.model, Registry(workspace).resolve(args.model), config.given_in("decode"), args.port)
     return Report({}, "Stopped.")
 

@@ -6,12 +6,13 @@ from dataclasses import asdict
 from card.errors import UserError, nearest
 from flows.cli.report import Report, printable, table
 from flows.cli.study_report import study_report
-from flows.export import export
+from flows.console import say
+from flows.export import export, figures
 from flows.workspace import Workspace, is_name
 from flows.workspace.registry import Promotion, Registry
 from flows.workspace.runs import Run
 from flows.workspace.studies import Study
-from sweeps.trial import DECODING, TRAINING
+from sweeps.trial import DECODING, TRAINING, Trial
 
 
 def show(args: Namespace) -> Report:
@@ -20,12 +21,13 @@ def show(args: Namespace) -> Report:
         study = Study.find(workspace, name)
         for path in args.export:
             export(study.trials(), path)
+            say(f"Wrote {path}.")
         return _study(study)
     if name in (history := Registry(workspace).history()):
         return _alias(name, history[name])
     if is_name(name) and (run := Run(workspace, name)).exists:
         return _run(run)
-    known = [*history, *(job.name for kind in (Study, Run) for job in kind.all(workspace))]
+    known = [*history, *(job.name for kind in (Study, Run) for job in kind.all(workspace) if not job.plan.short)]
     raise UserError(
         f"{workspace.root} has no study, alias or run {name!r}. {nearest(name, known) or 'Try `card run`.'}"
     )
@@ -36,7 +38,10 @@ def _study(study: Study) -> Report:
 
     report, trials = study_report(study), study.trials()
     found = {stage: importances(stage, study.space.of_stage(stage), trials) for stage in (TRAINING, DECODING)}
-    paragraphs = [report.text]
+    paragraphs = [
+        report.text,
+        table(["trial", "stage", "settings", "state", "bits/byte", "tokens/s"], map(_row, trials), 4),
+    ]
     for stage, goals in found.items():
         if goals:
             keys = list(next(iter(goals.values())))
@@ -48,6 +53,12 @@ def _study(study: Study) -> Report:
         paragraphs.append(table(["failed", "settings", "cause"], failed))
     paragraphs += [f"The study failed: {study.error}"] if study.error else []
     return Report(report.fields | {"importances": found}, printable("\n\n".join(paragraphs)))
+
+
+def _row(trial: Trial) -> list[object]:
+    found, layouts = figures(trial), {"bits_per_byte": ".3f", "tokens_per_second": ",.0f"}
+    cells = (format(found[key], layout) if key in found else "" for key, layout in layouts.items())
+    return [trial.number, trial.stage, trial.label, trial.state + f", from {trial.source}" * bool(trial.source), *cells]
 
 
 def _alias(name: str, history: list[Promotion]) -> Report:

@@ -8,10 +8,10 @@ from flows.cli.inputs import inputs
 from flows.cli.report import Report, next_command, printable
 from flows.cli.study_report import study_report, tie_note
 from flows.console import say
-from flows.promote import BEST
 from flows.run import bits_per_byte, promote_if_better
 from flows.sweeping.launch import SweepRequest, launch
 from flows.workspace import Workspace
+from flows.workspace.registry import BEST
 from flows.workspace.studies import Study
 from sweeps.selection import Rule
 

@@ -28,6 +28,8 @@ def study_report(study: Study) -> Report:
     trials = study.trials()
     states = [trial.state for trial in trials]
     ends = "".join(f", {states.count(state)} {state}" for state in ("pruned", "failed") if state in states)
+    if copied := sum(trial.source is not None for trial in trials):
+        ends += f", {copied} copied and {len(trials) - copied} new"
     front, baselines = selection.front(trials), [t for t in selection.comparable(trials, baselines=True) if t.baseline]
     fields: dict[str, Any] = {"study": study.name, "status": study.status, "trials": len(trials)}
     fields |= {"front": [_point(t, front[0]) for t in front], "baselines": [_point(t, t) for t in baselines]}
@@ -39,7 +41,7 @@ def study_report(study: Study) -> Report:
         seeds = min(len(each[0].decoded.tests) for each in (front, baselines))
         paragraphs.append(
             f"Bits/byte of CARD's best against the autoregressive baseline's, at equal training tokens: {gap}"
-            + ("; `--seeds 3` would tell." if gap.verdict == "unconfirmed" else f" with {max(1, seeds)} seed(s).")
+            + ("; `--seeds 3` would tell." if gap.verdict == "unconfirmed" else f" ({max(1, seeds)} seed(s)).")
         )
     return Report(fields, printable("\n\n".join(paragraphs)))
 

@@ -109,10 +109,15 @@ def _usage(sequences: list[Sequence], samples: int) -> dict[str, int]:
 
 async def _refusal(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        return JSONResponse(error_body(error.detail), error.status_code, error.headers)
+        message = error.detail + ". Completions are at /v1/completions." * (error.status_code == 404)
+        return JSONResponse(error_body(message), error.status_code, error.headers)
     if not isinstance(error, ValidationError):
         return JSONResponse(error_body(str(error)), 400)
     first = error.errors()[0]
     param = str(first["loc"][0]) if first["loc"] else None
-    cause = "This field is not supported" if first["type"] == "extra_forbidden" else first["msg"]
+    cause = (
+        "This field is not supported"
+        if first["type"] == "extra_forbidden"
+        else first["msg"].removeprefix("Value error, ")
+    )
     return JSONResponse(error_body(f"{param or 'body'}: {cause}.", param), 400)

@@ -66,9 +66,9 @@ def launch(workspace: Workspace, request: SweepRequest) -> tuple[Study, Corpus]:
         request.name or Study.interrupted(workspace, plan) or fresh_name(workspace.studies, corpus.folder.parent.name)
     )
     study = Study(workspace, name)
-    say(f"{'Continuing the study' if study.exists else 'Study'} {name}, on the corpus {corpus.label}.")
     if study.exists:
         study.require_same(plan)
+    say(f"{'Continuing the study' if study.exists else 'Study'} {name}, on the corpus {corpus.label}.")
     with cluster.connected(None if workers == 1 else workers):
         cluster.Capacity.of_cluster().for_trials(settings.sweep, workers)
         from flows.sweeping.sweep import Sweep

@@ -106,7 +106,7 @@ class Job:
     def status(self) -> str:
         if is_locked(self.folder):
             return "running"
-        return "finished" if self.result else "failed" if self.error else "interrupted"
+        return "finished" if self.result is not None else "failed" if self.error else "interrupted"
 
     def finish(self, result: dict[str, Any]) -> None:
         write_record(self.folder / "result.json", result)
@@ -132,8 +132,12 @@ class Job:
             yield self
 
     def require_same(self, plan: Plan) -> None:
-        if differences := "; ".join(self._differences(plan)):
-            raise UserError(f"The {self.kind} {self.name} exists with other settings: {differences}. Use another name.")
+        if differences := self._differences(plan):
+            shown = "; ".join([*differences[:3], *["…"] * (len(differences) > 3)])
+            raise UserError(
+                f"The {self.kind} {self.name} exists with other settings: {shown}. "
+                "To continue it, repeat its whole command; otherwise use another name."
+            )
 
     def _differences(self, plan: Plan) -> list[str]:
         old, new = ({"corpus": each.corpus, "model": each.base, **each.settings.flat()} for each in (self.plan, plan))

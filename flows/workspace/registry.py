@@ -17,6 +17,7 @@ from flows.workspace.provenance import now
 from flows.workspace.runs import Run
 from flows.workspace.studies import Study
 
+BEST = "best"
 _PATIENCE_SECONDS = 120
 
 
@@ -105,8 +106,10 @@ class Registry:
             return run.model
         if Path(model).is_dir():
             return Path(model).resolve()
-        known = [*history, *(run.name for run in Run.all(self.workspace))]
-        advice = nearest(model, known) if known and model != "best" else "Make one with `card run`."
+        if Path(model).is_file():
+            raise UserError(f"{model} is a file. Give the model's folder.")
+        known = [*history, *(run.name for run in Run.all(self.workspace) if run.model.exists())]
+        advice = nearest(model, known) if known and model != BEST else "Make one with `card run`."
         raise UserError(f"{model!r} is not a model folder, nor a run or alias in {self.workspace.root}. {advice}")
 
     def corpus_of(self, model: str) -> str | None:

@@ -222,3 +222,11 @@ def test_a_model_refuses_what_it_cannot_do_and_still_decodes_exactly(settings, c
     with pytest.raises(UserError, match=cause):
         endless(engine, settings, seed=0)
     assert endless(engine, {}, seed=0).generated == endless(engine, MODES["single"], seed=0).generated
+
+
+@pytest.mark.parametrize(
+    "mistake", [{"prompt": None}, {"prompt": ["a"]}, {"max_tokens": 2.5}, {"top_k": None}, {"seed": 1.5}, {"stop": [1]}]
+)
+def test_a_value_of_the_wrong_type_is_a_user_error(model, mistake):
+    with pytest.raises(UserError, match=r"must be|stop strings"):
+        model.generate(**mistake)

@@ -129,3 +129,17 @@ def test_adapting_teaches_the_head_and_leaves_the_model_alone(pretrain, corpus, 
 
     assert acceptance(1) + 0.15 < acceptance(80)
     assert all(map(torch.equal, before, base.transformer.parameters()))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("recipe", ["paper", "branch"])
+def test_a_gpu_learns_what_the_cpu_does(pretrain, corpus, tmp_path, recipe):
+    settings = SMOKE.changed({"objective.recipe": recipe})
+    on_gpu, summary = jobs.pretrain(settings, corpus, tmp_path, torch.device("cuda"))
+    ours, reference = (
+        score(each.transformer, each.tokenizer, corpus.tokens("test"), DecodeSettings()).bits_per_byte
+        for each in (on_gpu, pretrain("cpu", settings)[0])
+    )
+    assert summary.compiled
+    assert ours == pytest.approx(reference, rel=0.03)
+    assert jobs.adapt(on_gpu, settings, corpus, tmp_path)[1].steps == summary.steps

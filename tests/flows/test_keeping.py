@@ -24,6 +24,7 @@ def test_rollback_undoes_one_change_at_a_time_and_the_history_says_why(workspace
     assert [result("promote", "--rollback", *here)["model"] for _ in range(2)] == [models[1], models[0]]
     assert str(Registry(Workspace(workspace)).resolve("live")) == models[0]
     assert "no earlier model" in call("promote", "--rollback", *here)[2]
+    assert "name of a run" in call("promote", "first", "--alias", "first-ar", *here[:2])[2]
     reasons = [entry["reason"] for entry in result("show", "live", *here[:2])["history"]]
     assert reasons == ["chosen by its number"] * 4 + ["rolled back"] * 2
 

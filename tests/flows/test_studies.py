@@ -18,6 +18,8 @@ from flows.workspace.studies import Study
 from tests.commands import CARD, call, result, winner_of
 
 SMOKE = ["--preset", "smoke"]
+# A process started in the background inherits an ignored SIGINT.
+AS_IN_A_TERMINAL = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
 
 
 def trials_of(workspace, name, stage=None):
@@ -54,21 +56,39 @@ def test_optuna_holds_the_same_trials(workspace):
     assert stored[3].params == study.trials()[3].params
 
 
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["kill -9", "Ctrl-C"])
-def test_a_killed_study_leaves_no_process_and_the_same_command_continues_it(workspace, ending):
-    command = [*CARD, "sweep", "sample", "--model", "best", *SMOKE, "--trials", "9", "--workspace", workspace, "--json"]
-    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
-    next(line for line in process.stderr if line.startswith("  trial 2 "))
+def end(process, ending):
+    """As `kill -9` or a terminal's Ctrl-C would, and see every process that it started go too."""
     children = psutil.Process(process.pid).children(recursive=True)
     (os.kill if ending == signal.SIGKILL else os.killpg)(process.pid, ending)
-    process.wait(60)
-    study = Study.all(Workspace(workspace))[-1]
-    before = study.trials()
-    assert (study.status, 3 <= len(before) < 9, len(children) > 2) == ("interrupted", True, True)
-    deadline = time.monotonic() + 60
+    process.communicate(timeout=60)
+    assert (process.returncode, len(children) > 2) == (-9 if ending == signal.SIGKILL else 130, True)
+    deadline = time.monotonic() + 30
     while alive := [child for child in children if child.is_running() and child.status() != psutil.STATUS_ZOMBIE]:
         assert time.monotonic() < deadline, alive
         time.sleep(0.2)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["kill -9", "Ctrl-C"])
+def test_a_study_killed_in_a_full_training_keeps_its_checkpoint(workspace, ending):
+    words = ["sweep", "sample", *SMOKE, "--space", "decoding", "train.steps=99999", "train.checkpoint_every=5"]
+    process = subprocess.Popen([*CARD, *words, "--name", "long", "--workspace", workspace], **AS_IN_A_TERMINAL)
+    run = Run(Workspace(workspace), "long-card")
+    while not run.checkpoint.exists():
+        assert process.poll() is None
+        time.sleep(0.2)
+    end(process, ending)
+    assert (run.status, run.checkpoint.exists()) == ("interrupted", True)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["kill -9", "Ctrl-C"])
+def test_a_killed_study_leaves_no_process_and_the_same_command_continues_it(workspace, ending):
+    command = [*CARD, "sweep", "sample", "--model", "best", *SMOKE, "--trials", "9", "--workspace", workspace, "--json"]
+    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **AS_IN_A_TERMINAL)
+    next(line for line in process.stderr if line.startswith("  trial 2 "))
+    end(process, ending)
+    study = Study.all(Workspace(workspace))[-1]
+    before = study.trials()
+    assert (study.status, 3 <= len(before) < 9) == ("interrupted", True)
     again = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     assert (again["study"], again["trials"]) == (study.name, 9)
     assert [trial.ended for trial in study.trials()[: len(before)]] == [trial.ended for trial in before]
