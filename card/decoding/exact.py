@@ -16,6 +16,7 @@ from card.decoding.sequence import Sequence
 class ExactDecoder:
     def __init__(self, drafter: Drafter, fixed_length: int | None) -> None:
         self._drafter, self._fixed_length, self._planner = drafter, fixed_length, Planner()
+        self._resting = 0
         # The hidden states that chose the last tokens: one tensor for the running batch, and a
         # row of it for each sequence when the batch changes.
         self._running: list[Sequence] = []
@@ -30,6 +31,10 @@ class ExactDecoder:
             self._parked.update(zip(self._running, self._states, strict=True))
             self._running = batch.sequences
             self._states = torch.stack([self._parked[sequence] for sequence in self._running])
+            self._resting = 0
+        if self._resting:
+            self._states, self._resting = single.advance(batch), self._resting - 1
+            return
         started = perf_counter()
         size = len(batch.sequences)
         length = self._planner.length(size) if self._fixed_length is None else self._fixed_length
@@ -41,6 +46,7 @@ class ExactDecoder:
         # A step for which there was nothing to draft says nothing about what drafts cost or yield.
         if self._fixed_length is None and (drafts or not length):
             self._planner.observe(length, accepted, perf_counter() - started)
+            self._resting = 0 if length else self._planner.rest(size)
 
     def _verify(self, batch: Batch, drafts: Drafts, length: int) -> list[int]:
         hidden, logits, positions = batch.forward(drafts.fed)

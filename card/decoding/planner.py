@@ -57,6 +57,13 @@ class Planner:
         choices = regime.unsettled() or regime.rivals()
         return choices[regime.probes % len(choices)]
 
+    def rest(self, batch_size: int) -> int:
+        """While drafting does not pay: how many steps may run without drafts, and without being observed."""
+        regime = self._regime(batch_size)
+        steps = 0 if regime.length else max(0, min(regime.gap - regime.steps - 2, _SHORTEST_GAP))
+        regime.steps += steps
+        return steps
+
     def observe(self, length: int, accepted: list[int], seconds: float) -> None:
         """A step of `length` drafts took `seconds`, and `accepted` of them stood in each sequence."""
         if length:
