@@ -93,8 +93,9 @@ def race(args: argparse.Namespace) -> None:
             corpus = prepare(workspace, args.text, config)
             started = time.time()
             # The baseline and the finalists' second timing come after the search, and add nothing to its front.
-            words = [corpus.label, *overrides, "--trials", args.our_trials]
-            study = card_sweep(workspace, "ours", *words, until="Training the autoregressive baseline")
+            study = card_sweep(
+                workspace, "ours", corpus.label, *overrides, until="Training the autoregressive baseline"
+            )
             ours, whole = (
                 [(ended - started, bits, speed) for ended, bits, speed in first_points(study)],
                 time.time() - started,
@@ -150,9 +151,8 @@ if __name__ == "__main__":
     parser.add_argument("measure", choices=["race", "neighbour"])
     parser.add_argument("--text", help="default: the default text")
     parser.add_argument("--model", type=Path, help="for `neighbour`: a model's folder")
-    parser.add_argument("--steps", type=int, default=190, help="for `race`: enough for a training to take 30 s")
-    parser.add_argument("--trials", type=int, default=10, help="for `race`: of the plain set-up")
-    parser.add_argument("--our-trials", type=int, default=24, help="for `race`: our decoding trials")
+    parser.add_argument("--steps", type=int, default=180, help="for `race`: enough for a training to take 30 s")
+    parser.add_argument("--trials", type=int, default=8, help="for `race`: of the plain set-up")
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
     {"race": race, "neighbour": neighbour}[args.measure](args)
