@@ -54,6 +54,8 @@ def _needed(workspace: Workspace, runs: list[Run], studies: list[Study]) -> set[
     needed = {workspace.models / entry.model for entries in history.values() for entry in entries}
     bases = [job.plan.base for job in (*studies, *(run for run in runs if run.result is None))]
     needed |= {workspace.root / base for base in bases if base}
+    # A baseline that was given seconds set its study's budget, and would set another if it were trained again.
+    needed |= {run.model for run in runs if run.plan.settings.train.max_seconds}
     for study in studies:
         trials = study.trials()
         for hardware in selection.hardware_of(trials):

@@ -142,6 +142,7 @@ class _Searcher(OptunaSearch):
         Path(checkpoint_path).touch()
 
     def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its searcher for a restore that is never made, and a generator cannot be pickled."""
         return {}
 
     def _proposals(self, done: list[Trial]) -> Iterator[tuple[Params, optuna.Trial | None]]:

@@ -40,6 +40,7 @@ class TrainingSummary:
     precision: str
     compiled: bool
     hardware: str
+    workers: int
 
 
 def train(
@@ -92,7 +93,7 @@ def train(
     trained = state.step * step_tokens
     precision = "bf16" if dtype == torch.bfloat16 else "fp32"
     return TrainingSummary(
-        state.step, trained, state.seconds, trained / state.seconds, precision, compiled, hardware.describe(device)
+        state.step, trained, state.seconds, trained / state.seconds, precision, compiled, hardware.describe(device), gradients.workers
     )
 
 

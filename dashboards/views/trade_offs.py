@@ -88,7 +88,7 @@ def _show_decoding(study: Study, trials: Sequence[Trial], budget: float) -> None
         }
         for trial in selection.comparable(trials, baselines=True)
     ]
-    st.dataframe(rows, column_config=_COLUMNS, hide_index=True)
+    st.dataframe(rows, column_config=_COLUMNS, hide_index=True, placeholder="")
     st.subheader(f"A sample from trial {chosen.number}")
     st.code(found.samples.texts[0], language=None, wrap_lines=True)
 
@@ -103,7 +103,7 @@ def _show_training(trials: Sequence[Trial]) -> None:
             | {"bits/byte at four tokens a pass": found.get("parallel_bits_per_byte")}
             for trial in short
         ]
-        st.dataframe(rows, column_config=_COLUMNS, hide_index=True)
+        st.dataframe(rows, column_config=_COLUMNS, hide_index=True, placeholder="")
     if failed := [trial for trial in trials if trial.error]:
         st.subheader("Failed trials")
         st.dataframe(

@@ -18,7 +18,8 @@ from flows.workspace.runs import Run
 from flows.workspace.studies import Study
 
 BEST = "best"
-_PATIENCE_SECONDS = 120
+# `card run` scores two models while it holds the lock.
+_PATIENCE_SECONDS = 3600
 
 
 @dataclass(frozen=True)

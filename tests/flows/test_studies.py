@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,12 +11,14 @@ import time
 import optuna
 import psutil
 import pytest
+import torch
 from optuna.storages.journal import JournalFileBackend, JournalStorage
+from safetensors.torch import load_file
 
 from flows.workspace import Workspace
 from flows.workspace.runs import Run
 from flows.workspace.studies import Study
-from tests.commands import CARD, call, result, winner_of
+from tests.commands import CARD, beyond_loopback, call, can_isolate, isolated, result, winner_of
 
 SMOKE = ["--preset", "smoke"]
 # A process started in the background inherits an ignored SIGINT.
@@ -117,7 +120,10 @@ finally:
     url = f"sqlite:///{tmp_path}/optuna.db"
     optuna.storages.RDBStorage(url)
     command = [*CARD, "sweep", "sample", *SMOKE, "train.seed=5", "sweep.head_share=0", "--workspace", workspace]
-    subprocess.run([sys.executable, "-c", script, *command], check=True, env=os.environ | {"CARD_OPTUNA_URL": url})
+    command, trace = [sys.executable, "-c", script, *command], tmp_path / "trace"
+    environment = os.environ | {"CARD_OPTUNA_URL": url}
+    subprocess.run(isolated(command, trace) if can_isolate() else command, check=True, env=environment)
+    assert not (can_isolate() and beyond_loopback(trace))
     for name in "left", "right":
         assert Study(Workspace(workspace), name).status == "finished"
         assert [trial.error for trial in trials_of(workspace, name)] == [None] * 10
@@ -205,8 +211,12 @@ search:
         result(*words, "sweep.head_share=0", "--trials", 2, "--name", "pairs", "--workspace", workspace)
         trainings = trials_of(workspace, "pairs", "training")
         assert [trial.error for trial in trainings] == [None, None]
-        assert all(
-            "1 threads" in Run(Workspace(workspace), t.outcome.run).result["hardware"]
-            for t in trainings
-            if os.cpu_count() < 4
-        )
+        assert [Run(Workspace(workspace), trial.outcome.run).result["workers"] for trial in trainings] == [2, 2]
+
+    def test_continuing_a_study_trains_a_cleaned_run_again_to_the_same_weights(self, workspace):
+        weights = (model := workspace / "results/runs/first-ar-head/model") / "draft_head.safetensors"
+        before, here = load_file(weights), ["--workspace", workspace]
+        shutil.rmtree(model)
+        assert "--name first" in call("promote", "first", "--trial", 8, *here)[2]
+        assert result("sweep", "sample", *SMOKE, "--name", "first", *here)["trials"] == 10
+        torch.testing.assert_close(load_file(weights), before)
