@@ -93,7 +93,14 @@ def train(
     trained = state.step * step_tokens
     precision = "bf16" if dtype == torch.bfloat16 else "fp32"
     return TrainingSummary(
-        state.step, trained, state.seconds, trained / state.seconds, precision, compiled, hardware.describe(device), gradients.workers
+        state.step,
+        trained,
+        state.seconds,
+        trained / state.seconds,
+        precision,
+        compiled,
+        hardware.describe(device),
+        gradients.workers,
     )
 
 
