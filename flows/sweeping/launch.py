@@ -11,7 +11,7 @@ from flows import cluster
 from flows.config import Config
 from flows.console import say
 from flows.prepare import prepare
-from flows.sweeping.spaces import read_space, study_space, values_of
+from flows.sweeping.spaces import most_workers, read_space, study_space, values_of
 from flows.train import check_training, plan_for
 from flows.workspace import Workspace, fresh_name
 from flows.workspace.registry import Registry
@@ -51,7 +51,7 @@ def launch(workspace: Workspace, request: SweepRequest) -> tuple[Study, Corpus]:
         settings = settings.changed({"sweep.training_trials" if trains_only else "sweep.trials": request.trials})
     if model and settings.sweep.seeds > 1:
         raise UserError("--seeds repeats trainings, and with --model there are none. Drop one of the two.")
-    workers = max(count or 1 for count in values_of(space, "train.workers", settings))
+    workers = most_workers(space, settings)
     if cluster.is_embedded():
         cluster.Capacity.of_machine().for_trials(settings.sweep, workers)
     database = open_storage(request.storage, Path()) if request.storage else None

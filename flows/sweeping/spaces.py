@@ -68,6 +68,10 @@ def values_of(space: Space, key: str, settings: Settings) -> list[Any]:
     return [*listed, *(point[key] for point in space.always if key in point)]
 
 
+def most_workers(space: Space, settings: Settings) -> int:
+    return max(count or 1 for count in values_of(space, "train.workers", settings))
+
+
 def _check(space: Space, settings: Settings) -> None:
     for params in islice(_corners(space, settings), 4 * MAX_POINTS):
         try:

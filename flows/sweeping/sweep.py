@@ -17,7 +17,7 @@ from flows.console import say
 from flows.sweeping import inheritance
 from flows.sweeping.checkpoints import REFERENCE, Trainings, plan_with
 from flows.sweeping.confirmation import confirm
-from flows.sweeping.spaces import BASELINE, PAPER, values_of
+from flows.sweeping.spaces import BASELINE, PAPER, most_workers
 from flows.sweeping.trials import DecodingTrial, ShortTraining
 from flows.workspace.jobs import Plan
 from flows.workspace.studies import Checkpoint, Study
@@ -84,7 +84,7 @@ class Sweep:
         if self.source:
             inheritance.inherit_trainings(self.study, self.plan, self.source, space, baselines)
         settings, capacity = self.plan.settings, cluster.Capacity.of_cluster()
-        workers = max(count or 1 for count in values_of(space, "train.workers", settings))
+        workers = most_workers(space, settings)
         evaluate = ShortTraining(self.study, trainings.plan, [*space.always, *baselines], nested=workers > 1)
         resources, at_once = capacity.for_trials(settings.sweep, workers)
         self._search(Stage(TRAINING, space, evaluate, settings.sweep.training_trials, resources, baselines, at_once))
