@@ -107,6 +107,9 @@ def race(args: argparse.Namespace) -> None:
                 plain = plain_sweep(
                     Study(workspace, "plain"), plan_for(workspace, config.settings, corpus), args.trials, seed
                 )
+            print(
+                "The plain trials:", *(f"{q:.3f} bits/byte at {s:,.0f} bytes/s" for _, q, s in plain), file=sys.stderr
+            )
             seconds, reached = max(plain)[0] - started, time_to_reach(ours, 0.95 * hypervolume(plain))
             trainings = [
                 run.finished_result["train_seconds"]

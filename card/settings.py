@@ -171,7 +171,7 @@ class DecodeSettings(Section):
 class SweepSettings(Section):
     key = "sweep"
     training_trials: int = setting(6, "Short trainings that choose among training settings", least=1, most=10_000)
-    trials: int = setting(12, "Decoding trials", least=2, most=10_000)
+    trials: int = setting(16, "Decoding trials", least=2, most=10_000)
     checkpoints: int | None = setting(
         None,
         "Most short trainings that are repeated in full; by default 1, or 3 if sizes are searched",

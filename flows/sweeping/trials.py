@@ -7,7 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from card import devices, hardware
-from card.data.corpus import Corpus
+from card.data.corpus import Corpus, Tokens
+from card.data.tokenizer import Tokenizer
 from card.language_model import LanguageModel
 from card.metrics.samples import variety
 from card.metrics.speed import Contender, Workload, measure
@@ -118,9 +119,7 @@ class DecodingTrial:
     def _workload(self, model: LanguageModel) -> Workload:
         reference = _loaded(self.models[0], self.plan.settings.decode.compile)
         context = min(each.config.architecture.context for each in (model, reference))
-        return Workload.of(
-            Corpus(self._corpus).tokens("validation", model.tokenizer), model.tokenizer.start, context, _PROMPTS
-        )
+        return Workload.of(_validation(self._corpus, model.tokenizer), model.tokenizer.start, context, _PROMPTS)
 
     def _timing(self, model: LanguageModel, settings: DecodeSettings, seconds: float) -> Timing:
         reference, batch_size = (
@@ -149,7 +148,7 @@ class DecodingTrial:
         with devices.working(model.engine.kernels.device):
             sequences = model.engine.run(requests)
         drawn, size = [sequence.generated for sequence in sequences], workload.max_tokens
-        text = Corpus(self._corpus).tokens("validation", model.tokenizer)
+        text = _validation(self._corpus, model.tokenizer)
         stride = max(1, (len(text) - size) // _PROMPTS)
         own = variety(drawn)
         real = variety([text[start : start + size].tolist() for start in range(0, max(1, len(text) - size), stride)])
@@ -168,6 +167,11 @@ def _scored(folder: Path, settings: DecodeSettings, corpus: Path, split: str, to
     model = _loaded(folder, settings.compile)
     passages = Corpus(corpus).passages(split, tokens, model.tokenizer)
     return quality(model.engine.kernels.model, model.tokenizer, passages, settings)
+
+
+@lru_cache(maxsize=3)
+def _validation(corpus: Path, tokenizer: Tokenizer) -> Tokens:
+    return Corpus(corpus).tokens("validation", tokenizer)
 
 
 @lru_cache(maxsize=3)
