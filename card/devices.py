@@ -4,17 +4,15 @@ Work holds the `floor`, shared. A timing first closes the `gate`, which work not
 """
 
 import fcntl
-import os
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
 import torch
 
 from card.errors import UserError
+from card.file_locks import machine_lock, try_lock
 
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS, _POLL_SECONDS = 2, 600, 0.005
 _thread = threading.local()
@@ -26,29 +24,7 @@ def identity(device: torch.device) -> str:
 
 
 @contextmanager
-def machine_lock(name: str) -> Iterator[int]:
-    """Something to `flock`. It is a folder, because every user may open one that another made."""
-    path = Path(tempfile.gettempdir(), f"cardlab-{name}.lock")
-    with suppress(FileExistsError):
-        path.mkdir()
-        path.chmod(0o755)
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-def try_lock(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-@contextmanager
-def working(device: torch.device) -> Iterator[Callable[[], float]]:
+def working(device: torch.device, before_waiting: Callable[[], None] = lambda: None) -> Iterator[Callable[[], float]]:
     """Yields a function to call between steps. It waits out any timing, and returns the seconds that took."""
     if getattr(_thread, "has_turn", False):
         yield lambda: 0.0
@@ -56,7 +32,9 @@ def working(device: torch.device) -> Iterator[Callable[[], float]]:
     with _turn(device) as (gate, floor):
 
         def enter() -> None:
-            fcntl.flock(gate, fcntl.LOCK_SH)
+            if not try_lock(gate, fcntl.LOCK_SH):
+                before_waiting()
+                fcntl.flock(gate, fcntl.LOCK_SH)
             fcntl.flock(floor, fcntl.LOCK_SH)
             fcntl.flock(gate, fcntl.LOCK_UN)
 

@@ -12,7 +12,8 @@ import numpy as np
 from card import hardware
 from card.data.corpus import Tokens
 from card.decoding.engine import Engine
-from card.decoding.sequence import Request, Sequence
+from card.decoding.request import Request
+from card.decoding.sequence import Sequence
 from card.errors import UserError, nearest
 from card.metrics.likelihood import Score, score
 from card.models.bundle import Bundle

@@ -192,6 +192,32 @@ class SweepSettings(Section):
 
 
 @dataclass(frozen=True)
+class ServeSettings(Section):
+    key = "serve"
+    replicas: int = setting(1, "Replicas of the endpoint; with `max_replicas`, the fewest", least=1, most=1024)
+    max_replicas: int | None = setting(None, "Add replicas under load, up to this many", least=1, most=1024)
+    target_requests: int = setting(16, "Requests under way in each replica that autoscaling aims at", least=1)
+    cpus: int | None = setting(None, "Cores of a replica; by default an equal share, up to 8", least=1)
+    gpus: float | None = setting(None, "Share of a GPU for a replica; by default a whole one, if any", least=0, most=1)
+    batch_size: int = setting(64, "Most choices that share a model's forward passes", least=1, most=1024)
+    queue: int = setting(256, "Choices that may wait in a replica; past that, requests get 429", least=0, most=65_536)
+    memory_gb: float | None = setting(
+        None, "Memory for a replica's models and caches; by default its share of half the RAM, or 80% of a GPU", above=0
+    )
+    timeout_seconds: float = setting(300.0, "A request's deadline, waiting included", above=0, most=86_400)
+    stall_seconds: float = setting(60.0, "An engine that is silent for this long is restarted", least=2, most=86_400)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.most_replicas < self.replicas:
+            raise UserError(f"serve.max_replicas is {self.max_replicas}, and must be at least serve.replicas.")
+
+    @property
+    def most_replicas(self) -> int:
+        return self.max_replicas or self.replicas
+
+
+@dataclass(frozen=True)
 class Settings:
     data: DataSettings = field(default_factory=DataSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
@@ -199,6 +225,7 @@ class Settings:
     train: TrainSettings = field(default_factory=TrainSettings)
     decode: DecodeSettings = field(default_factory=DecodeSettings)
     sweep: SweepSettings = field(default_factory=SweepSettings)
+    serve: ServeSettings = field(default_factory=ServeSettings)
 
     @classmethod
     def sections(cls) -> dict[str, Any]:

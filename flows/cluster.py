@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from unittest.mock import patch
 
 from card.errors import UserError
-from card.settings import SweepSettings
+from card.settings import ServeSettings, SweepSettings
 from flows import gpus, janitor
 from flows.ports import LOOPBACK
 
 _OBJECT_STORE_BYTES = 200 * 2**20
 _DRIVER_BYTES = 2**20
+_MOST_REPLICA_CPUS = 8
 
 
 def is_embedded() -> bool:
@@ -119,8 +120,22 @@ class Capacity:
             raise UserError(f"train.workers is {workers}, but there are {available} {kind}. Ask for fewer.")
         if self.gpus:
             return {"GPU": 1}
-        sizes = range(1, max(self.node_cpus) + 1)
-        return {"CPU": max(size for size in sizes if sum(cpus // size for cpus in self.node_cpus) >= workers)}
+        return {"CPU": self._cores_for_each(workers)}
+
+    def for_replica(self, serve: ServeSettings) -> tuple[int, float]:
+        """Its cores and its share of a GPU. A cluster that grows by itself need only hold the fewest replicas."""
+        count = serve.most_replicas if is_embedded() else serve.replicas
+        cpus = serve.cpus or min(self._cores_for_each(serve.most_replicas), _MOST_REPLICA_CPUS)
+        gpus = min(self.gpus, 1) if serve.gpus is None else serve.gpus
+        if sum(each // cpus for each in self.node_cpus) < count:
+            raise UserError(f"{count} replica(s) of {cpus} core(s) do not fit in {sum(self.node_cpus)}. Ask for fewer.")
+        if gpus and self.gpus * int(1 / gpus) < count:
+            raise UserError(f"{count} replica(s) of {gpus:g} GPU do not fit in {self.gpus}. Lower serve.gpus.")
+        return cpus, gpus
+
+    def _cores_for_each(self, count: int) -> int:
+        sizes = range(1, max(self.node_cpus, default=0) + 1)
+        return max((size for size in sizes if sum(cpus // size for cpus in self.node_cpus) >= count), default=1)
 
     def for_trials(self, sweep: SweepSettings, workers: int) -> tuple[dict[str, float], int | None]:
         """The resources of one trial, and how many trials may run at once if Ray cannot tell."""

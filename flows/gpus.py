@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
+from card.file_locks import machine_lock, try_lock
+
 
 @contextmanager
 def claimed(identities: dict[str, str], wanted: int | None) -> Iterator[list[str]]:
     """`wanted` of the GPUs, or by default all that no other command has; those of others only if too few are free."""
-    from card.devices import machine_lock, try_lock
-
     with ExitStack() as stack:
         taken: list[str] = []
         for entry, identity in identities.items():

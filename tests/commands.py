@@ -10,8 +10,11 @@ import socket
 import subprocess
 import sys
 import time
+import urllib.error
 import urllib.request
 from ipaddress import ip_address
+
+import psutil
 
 from flows.cli.main import main
 from flows.workspace import Workspace
@@ -75,27 +78,53 @@ def beyond_loopback(log):
     return found
 
 
+def is_titled(process, words):
+    with contextlib.suppress(psutil.Error):
+        return words in " ".join(process.cmdline())
+    return False
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
 
 
-@contextlib.contextmanager
-def serving(words, health_path):
-    """Yields (address, process) of a `card` server once it answers, and stops it afterwards."""
-    port = free_port()
-    process = subprocess.Popen([*CARD, *map(str, words), "--port", str(port)])
+def eventually(look, seconds=120):
+    """The first true thing that `look` returns. The limit only keeps a fault from hanging the tests."""
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+def fetch(url, body=None, **headers):
+    """(status, headers, body) of a GET, or of a POST if there is a `body`; status None if nothing listens."""
+    content = body if isinstance(body, bytes | None) else json.dumps(body).encode()
     try:
-        deadline = time.monotonic() + 180
-        while True:
-            assert process.poll() is None
-            assert time.monotonic() < deadline
-            with (
-                contextlib.suppress(OSError),
-                urllib.request.urlopen(f"http://127.0.0.1:{port}{health_path}", timeout=10),
-            ):
-                break
-            time.sleep(0.2)
+        with urllib.request.urlopen(urllib.request.Request(url, content, headers), timeout=120) as reply:
+            return reply.status, reply.headers, reply.read()
+    except urllib.error.HTTPError as refusal:
+        return refusal.code, refusal.headers, refusal.read()
+    except (urllib.error.URLError, ConnectionError):
+        return None, {}, b""
+
+
+@contextlib.contextmanager
+def serving(words, health_path, **options):
+    """Yields (address, process) of a `card` server once it is ready, and stops it afterwards."""
+    port = free_port()
+    process = subprocess.Popen([*CARD, *map(str, words), "--port", str(port)], **options)
+    process.health_replies = []
+
+    def ready():
+        assert process.poll() is None
+        status, _, body = fetch(f"http://127.0.0.1:{port}{health_path}")
+        process.health_replies.append((status, body))
+        return status == 200
+
+    try:
+        eventually(ready, 300)
         yield f"http://127.0.0.1:{port}", process
     finally:
         process.send_signal(signal.SIGTERM)

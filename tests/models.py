@@ -1,5 +1,6 @@
 """Small models with every weight random, so that no test passes because a projection is zero."""
 
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import distribution
 
@@ -56,3 +57,16 @@ def random_bundle(vocab_size=None, context=64, sharpness=2.0, head=True, objecti
     head_shape = HeadShape(model.shape.vocab_size, model.shape.width, 48, 101) if head else None
     config = ModelConfig(model.shape, objective, tokenizer.start, tokenizer.hash, {}, head_shape)
     return Bundle(config, tokenizer, model, randomized(DraftHead(head_shape), 1) if head else None)
+
+
+CHAT_TEMPLATE = (
+    "{% for each in messages %}{{ bos_token }}{{ each.role }}: {{ each.content }}\n{% endfor %}<|start|>assistant:"
+)
+
+
+def endless_model(folder, sharpness=2.0, context=32_768):
+    """Its greedy text never ends, so a stream stays under way for as long as a test needs."""
+    bundle = random_bundle(context=context, sharpness=sharpness, head=False)
+    bundle.transformer.output.weight[bundle.tokenizer.start] = 0
+    replace(bundle, config=replace(bundle.config, decode={"mode": "single", "compile": False})).save(folder)
+    return folder

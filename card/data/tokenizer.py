@@ -10,18 +10,19 @@ import tokenizers
 from numpy.typing import NDArray
 from tokenizers import decoders, models, pre_tokenizers, trainers
 
+from card.data.documents import read_text
 from card.errors import UserError
 from card.settings import DataSettings
 
-FILE_NAME = "tokenizer.json"
+FILE_NAME, _TEMPLATE_FILE = "tokenizer.json", "chat_template.jinja"
 _START = "<|start|>"
 
 
 class Tokenizer:
     """Text to tokens and back. The `start` token opens a document, and so also ends the one before."""
 
-    def __init__(self, definition: str, start: int) -> None:
-        self.definition, self.start = definition, start
+    def __init__(self, definition: str, start: int, chat_template: str | None = None) -> None:
+        self.definition, self.start, self.chat_template = definition, start, chat_template
         self._backend = tokenizers.Tokenizer.from_str(definition)
         self._backend.no_truncation()
         self._backend.no_padding()
@@ -66,10 +67,13 @@ class Tokenizer:
         definition = (folder / FILE_NAME).read_bytes()
         if _hash(definition) != expected_hash:
             raise UserError(f"{folder / FILE_NAME} is not the tokenizer that was saved there. Restore it.")
-        return cls(definition.decode(), start)
+        template = folder / _TEMPLATE_FILE
+        return cls(definition.decode(), start, read_text(template) if template.exists() else None)
 
     def save(self, folder: Path) -> None:
         (folder / FILE_NAME).write_bytes(self.definition.encode())
+        if self.chat_template is not None:
+            (folder / _TEMPLATE_FILE).write_bytes(self.chat_template.encode())
 
     @cached_property
     def hash(self) -> str:
@@ -91,6 +95,11 @@ class Tokenizer:
         return pieces
 
     @cached_property
+    def specials(self) -> dict[int, str]:
+        """The spelling of each special token."""
+        return {token: each.content for token, each in self._backend.get_added_tokens_decoder().items() if each.special}
+
+    @cached_property
     def byte_counts(self) -> NDArray[np.int64]:
         return np.array([len(piece) for piece in self.pieces])
 
@@ -105,7 +114,8 @@ class Tokenizer:
             text.encode()
         except UnicodeEncodeError as error:
             raise UserError(f"The text is not valid Unicode at character {error.start}. Send UTF-8.") from None
-        ids: list[int] = self._backend.encode(text, add_special_tokens=False).ids
+        # Unlike `encode`, this lets other threads run.
+        ids: list[int] = self._backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
         return ids
 
     def encode_documents(self, documents: Sequence[str]) -> list[list[int]]:

@@ -29,7 +29,8 @@ class CudaGraphs:
             return self.module(*inputs)
         if (captured := self._captured[key]) is None:
             graph, buffers = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in moving]
-            with torch.cuda.graph(graph, pool=self._pool):
+            # A server loads its next model in another thread meanwhile.
+            with torch.cuda.graph(graph, pool=self._pool, capture_error_mode="thread_local"):
                 captured = self._captured[key] = graph, buffers, self.module(*fixed, *buffers)
         graph, buffers, outputs = captured
         for buffer, tensor in zip(buffers, moving, strict=True):

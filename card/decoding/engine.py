@@ -3,11 +3,15 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable
 
+from torch import Tensor
+
 from card.decoding.drafters import CopyDrafter, Drafter, HeadDrafter, MaskDrafter
 from card.decoding.exact import ExactDecoder
 from card.decoding.kernels import Kernels
-from card.decoding.lane import Decoder, Lane
-from card.decoding.sequence import Request, Sequence
+from card.decoding.lane import PROMPT_ROWS, Decoder, Lane
+from card.decoding.reader import Reader
+from card.decoding.request import Request
+from card.decoding.sequence import Sequence
 from card.decoding.single import SingleDecoder
 from card.decoding.threshold import ThresholdDecoder
 from card.errors import UserError
@@ -16,6 +20,9 @@ from card.objectives import OBJECTIVES
 from card.settings import DecodeSettings
 
 MAX_BATCH = 64
+# What a step may spend on prompts while other sequences wait for their turn: some 30 ms of a core or a GPU.
+_PROMPT_FLOPS = {"cpu": 3e9, "cuda": 3e12}
+_FEWEST_PROMPT_ROWS, _IDLE_FACTOR = 32, 32
 _DRAFTERS: dict[str, type[Drafter]] = {"head": HeadDrafter, "copy": CopyDrafter, "masks": MaskDrafter}
 
 
@@ -25,7 +32,10 @@ class Engine:
     def __init__(self, bundle: Bundle, compile: bool | None = None, max_batch: int = MAX_BATCH) -> None:
         self.bundle, self.max_batch = bundle, max_batch
         self.kernels = Kernels(bundle, compile)
+        flops = self.kernels.shape.training_flops_per_token / 3
+        self.prompt_rows = max(_FEWEST_PROMPT_ROWS, int(_PROMPT_FLOPS[self.kernels.device.type] / flops))
         self._waiting: deque[Sequence] = deque()
+        self._readers: deque[Reader] = deque()
         self._lanes: dict[tuple[object, ...], Lane] = {}
 
     def check(self, settings: DecodeSettings) -> None:
@@ -47,6 +57,7 @@ class Engine:
         return Sequence(request, self.bundle.tokenizer, shape.context)
 
     def submit(self, sequence: Sequence) -> None:
+        sequence.cached = 0
         self._waiting.append(sequence)
 
     def cancel(self, sequence: Sequence) -> None:
@@ -54,19 +65,26 @@ class Engine:
         for lane in self._lanes.values():
             lane.release_finished()
 
+    @property
+    def running(self) -> int:
+        """How many sequences have a place in the batch."""
+        return len(self._readers) + sum(len(lane.sequences) for lane in self._lanes.values())
+
     def step(self) -> None:
-        """Start the waiting sequences that fit; if there are none, make one pass for the running ones."""
-        if self._waiting and (room := self.max_batch - sum(len(lane.sequences) for lane in self._lanes.values())):
-            joining: dict[Lane, list[Sequence]] = defaultdict(list)
-            for _ in range(min(room, len(self._waiting))):
-                if (sequence := self._waiting.popleft()).finish_reason is None:
-                    joining[self._lane(sequence.settings)].append(sequence)
-            for lane, sequences in joining.items():
-                lane.join(sequences)
-            return
-        for lane in self._lanes.values():
-            if lane.sequences:
-                lane.step()
+        """Read a bounded amount of the waiting prompts, then make one pass for each mode that was already running."""
+        lanes = [lane for lane in self._lanes.values() if lane.sequences]
+        if self._waiting or self._readers:
+            rows = self.prompt_rows if lanes else _IDLE_FACTOR * self.prompt_rows
+            self._admit(rows)
+            self._read(rows)
+        for lane in lanes:
+            lane.step()
+
+    def reset(self) -> None:
+        """Forget every sequence, as after a pass that raised. They may be submitted again, and go on."""
+        self._waiting.clear()
+        self._readers.clear()
+        self._lanes.clear()
 
     def run(self, requests: Iterable[Request]) -> list[Sequence]:
         sequences = [self.accept(request) for request in requests]
@@ -79,10 +97,38 @@ class Engine:
             while sequence.finish_reason is None:
                 self.step()
 
+    def _admit(self, rows: int) -> None:
+        """Short prompts start at once, up to `rows` tokens in all. The others wait for `_read`, and hold up none."""
+        joining: dict[Lane, list[Sequence]] = defaultdict(list)
+        room, longest = self.max_batch - self.running, min(rows, PROMPT_ROWS)
+        while self._waiting and room > 0 and rows > 0:
+            if (sequence := self._waiting.popleft()).finish_reason is not None:
+                continue
+            room -= 1
+            if sequence.request.rate_prompt or len(sequence.tokens) > longest:
+                self._readers.append(Reader(self.kernels, sequence))
+            else:
+                joining[self._lane(sequence.settings)].append(sequence)
+                rows -= len(sequence.tokens)
+        for lane, sequences in joining.items():
+            lane.join(sequences)
+
+    def _read(self, rows: int) -> None:
+        read: dict[Lane, dict[Sequence, Tensor]] = defaultdict(dict)
+        while self._readers and rows > 0:
+            if (sequence := (reader := self._readers[0]).sequence).finish_reason is None:
+                rows -= reader.advance(min(rows, PROMPT_ROWS))
+            if sequence.finish_reason is None and reader.done:
+                read[self._lane(sequence.settings)][sequence] = reader.store
+            if sequence.finish_reason is not None or reader.done:
+                self._readers.popleft()
+        for lane, caches in read.items():
+            lane.join(list(caches), caches)
+
     def _lane(self, settings: DecodeSettings) -> Lane:
         key = (settings.mode, settings.drafts, settings.draft_length) if settings.mode == "exact" else (settings.mode,)
         if key not in self._lanes:
-            self._lanes[key] = Lane(self.kernels, self._decoder(settings))
+            self._lanes[key] = Lane(self.kernels, self._decoder(settings), self.max_batch)
         return self._lanes[key]
 
     def _decoder(self, settings: DecodeSettings) -> Decoder:

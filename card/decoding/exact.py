@@ -54,10 +54,11 @@ class ExactDecoder:
             batch.truncated(logits), positions, hidden, *drafts, *batch.sampling
         )
         counts = []
-        for sequence, (accepted, own, *drafted) in zip(batch.sequences, outcome.tolist(), strict=True):
+        for row, (accepted, own, *drafted) in enumerate(outcome.tolist()):
+            sequence, tokens = batch.sequences[row], [*drafted[:accepted], own]
             # Rows of rejected drafts stay in the cache, unseen, until they are written over.
             sequence.cached += 1 + accepted
             sequence.verdicts.append((length, accepted))
-            sequence.extend([*drafted[:accepted], own])
+            sequence.extend(tokens, sequence.notes_on(tokens, logits[row]) if sequence.noted else None)
             counts.append(accepted)
         return counts

@@ -10,7 +10,7 @@ from card.decoding.sequence import Sequence
 
 _CAPACITY_STEP = 64
 # Prompts share a pass while it stays short and is mostly not padding.
-_PROMPT_ROWS, _LEAST_FILL = 2048, 0.7
+PROMPT_ROWS, _LEAST_FILL = 2048, 0.7
 
 
 class Decoder(Protocol):
@@ -25,18 +25,22 @@ class Decoder(Protocol):
 class Lane:
     """Running sequences fill the first rows of one static cache, which grows when it must."""
 
-    def __init__(self, kernels: Kernels, decoder: Decoder) -> None:
-        self.kernels, self.decoder = kernels, decoder
+    def __init__(self, kernels: Kernels, decoder: Decoder, most_rows: int) -> None:
+        self.kernels, self.decoder, self._most_rows = kernels, decoder, most_rows
         self.sequences: list[Sequence] = []
         self._store = kernels.model.new_cache_store(0, 0)
         self._batch: Batch | None = None
 
-    def join(self, sequences: list[Sequence]) -> None:
+    def join(self, sequences: list[Sequence], caches: dict[Sequence, Tensor] | None = None) -> None:
+        """`caches` holds what has been read of their prompts, if anything has."""
         self._reserve(len(self.sequences) + len(sequences), max(sequence.limit for sequence in sequences))
         for group in _of_like_length(sequences):
             row = len(self.sequences)
             self.sequences += group
             self._batch = None
+            for place, each in enumerate(group, row):
+                if caches:
+                    self._store[place, ..., : each.cached, :] = caches[each][0, ..., : each.cached, :]
             self.decoder.start(Batch(self.kernels, group, self._store[row : row + len(group)]))
         self.release_finished()
 
@@ -60,17 +64,20 @@ class Lane:
         old_rows, old_capacity = old.size(0), old.size(4)
         if rows > old_rows or length > old_capacity:
             capacity = min(length + -length % _CAPACITY_STEP, self.kernels.shape.context)
-            rows = old_rows if rows <= old_rows else max(rows, 2 * old_rows)
+            rows = old_rows if rows <= old_rows else max(rows, min(2 * old_rows, self._most_rows))
             self._store = self.kernels.model.new_cache_store(rows, max(capacity, old_capacity))
             self._store[:old_rows, ..., :old_capacity, :] = old
             self._batch = None
 
 
 def _of_like_length(sequences: list[Sequence]) -> list[list[Sequence]]:
+    def unread(sequence: Sequence) -> int:
+        return len(sequence.tokens) - sequence.cached
+
     groups: list[list[Sequence]] = []
-    for sequence in sorted(sequences, key=lambda each: -len(each.tokens)):
-        longest = len(groups[-1][0].tokens) if groups else 0
-        if groups and len(sequence.tokens) >= _LEAST_FILL * longest and len(groups[-1]) < _PROMPT_ROWS // longest:
+    for sequence in sorted(sequences, key=unread, reverse=True):
+        longest = unread(groups[-1][0]) if groups else 0
+        if groups and unread(sequence) >= _LEAST_FILL * longest and len(groups[-1]) < PROMPT_ROWS // longest:
             groups[-1].append(sequence)
         else:
             groups.append([sequence])

@@ -1,43 +1,13 @@
-"""A request, and its state while it is being decoded."""
+"""A request's state while it is being decoded."""
 
 import secrets
-from dataclasses import dataclass
+
+from torch import Tensor
 
 from card.data.tokenizer import Tokenizer
+from card.decoding.request import Note, Request
 from card.decoding.sampling import scrambled
 from card.decoding.text import TextStream
-from card.errors import UserError
-from card.settings import DecodeSettings
-
-MAX_STOPS, MAX_STOP_CHARACTERS = 64, 1024
-
-
-@dataclass(frozen=True)
-class Request:
-    """`prompt` holds tokens, the start token among them. `fixed_length` decodes on past an end token."""
-
-    prompt: tuple[int, ...]
-    max_tokens: int
-    settings: DecodeSettings
-    stop: tuple[str, ...] = ()
-    fixed_length: bool = False
-
-    def check(self, context: int, vocab_size: int) -> None:
-        if len(self.prompt) >= context:
-            raise UserError(
-                f"The prompt takes {len(self.prompt):,} tokens with its start token, which leaves no room in the "
-                f"model's context of {context:,}. Shorten the prompt."
-            )
-        if not self.prompt or min(self.prompt) < 0 or max(self.prompt) >= vocab_size:
-            raise UserError(f"A prompt needs one or more tokens, each from 0 to {vocab_size - 1}.")
-        if not isinstance(self.max_tokens, int) or self.max_tokens < 0:
-            raise UserError(f"max_tokens is {self.max_tokens!r}, and must be a whole number, at least 0.")
-        if len(self.stop) > MAX_STOPS or not all(map(_is_stop_string, self.stop)):
-            raise UserError(f"Give at most {MAX_STOPS} stop strings, each of 1 to {MAX_STOP_CHARACTERS} characters.")
-
-
-def _is_stop_string(text: object) -> bool:
-    return isinstance(text, str) and 0 < len(text) <= MAX_STOP_CHARACTERS
 
 
 class Sequence:
@@ -45,11 +15,15 @@ class Sequence:
 
     def __init__(self, request: Request, tokenizer: Tokenizer, context: int) -> None:
         self.request, self.settings = request, request.settings
+        self.noted = request.alternatives is not None
         self.tokens = list(request.prompt)
         self.limit = min(len(self.tokens) + request.max_tokens, context)
         self.seed = secrets.randbits(63) if self.settings.seed is None else scrambled(self.settings.seed)
         self.text = TextStream(tokenizer.pieces, request.stop)
-        self.finish_reason: str | None = None if request.max_tokens else "length"
+        self.finish_reason: str | None = None if request.max_tokens or request.rate_prompt else "length"
+        # If they were asked for: a note for each token made, an end token too, and for the prompt's after the first.
+        self.notes: list[Note] = []
+        self.prompt_notes: list[Note] | None = None
         self.forwards = 0
         # (drafts made, drafts accepted) in each pass that had some.
         self.verdicts: list[tuple[int, int]] = []
@@ -61,14 +35,29 @@ class Sequence:
     def generated(self) -> list[int]:
         return self.tokens[len(self.request.prompt) :]
 
-    def extend(self, tokens: list[int]) -> None:
+    def extend(self, tokens: list[int], notes: list[Note] | None = None) -> None:
         """Deliver one pass's tokens, as far as one-token decoding would have gone."""
         self.forwards += 1
         room = self.limit - len(self.tokens)
         if len(tokens) >= room:
             tokens, self.finish_reason = tokens[:room], "length"
+        noted = len(tokens)
         if self._end in tokens:
-            tokens, self.finish_reason = tokens[: tokens.index(self._end)], "stop"
+            noted = tokens.index(self._end) + 1
+            tokens, self.finish_reason = tokens[: noted - 1], "stop"
         if (until_stop := self.text.add(tokens)) is not None:
-            tokens, self.finish_reason = tokens[:until_stop], "stop"
+            tokens, noted, self.finish_reason = tokens[:until_stop], until_stop, "stop"
         self.tokens += tokens
+        if notes:
+            self.notes += notes[:noted]
+
+    def notes_on(self, tokens: list[int], logits: Tensor, forward: int | None = None) -> list[Note]:
+        """On `tokens`, from the first rows of `logits` [R, V]. By default they are from the pass under way."""
+        rated = logits[: len(tokens)].float().log_softmax(-1)
+        own = rated[range(len(tokens)), tokens].tolist()
+        values, indices = (each.tolist() for each in rated.topk(min(self.request.alternatives or 0, rated.size(-1))))
+        forward = self.forwards + 1 if forward is None else forward
+        return [
+            Note(token, forward, own[row], list(zip(indices[row], values[row], strict=True)))
+            for row, token in enumerate(tokens)
+        ]

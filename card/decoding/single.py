@@ -14,8 +14,8 @@ class SingleDecoder:
 
 
 def prefill(batch: Batch) -> Tensor:
-    """Feed the prompts and sample one token each. Returns the hidden states [B, 1, width] that chose them."""
-    prompts = [sequence.tokens for sequence in batch.sequences]
+    """Feed what is left of the prompts and sample a token each. Returns the hidden states [B, 1, width]."""
+    prompts = [sequence.tokens[sequence.cached :] for sequence in batch.sequences]
     rows = max(map(len, prompts))
     padded = batch.kernels.tensor([prompt + [0] * (rows - len(prompt)) for prompt in prompts])
     return _sample_next(batch, padded, batch.kernels.tensor([[len(prompt) - 1] for prompt in prompts]))
@@ -29,7 +29,7 @@ def advance(batch: Batch) -> Tensor:
 def _sample_next(batch: Batch, tokens: Tensor, wanted: Tensor | None) -> Tensor:
     hidden, logits, positions = batch.forward(tokens, wanted)
     batch.last_tokens, batch.starts = batch.sample(logits, positions), positions
-    for sequence, token in zip(batch.sequences, batch.last_tokens.tolist(), strict=True):
+    for row, (sequence, token) in enumerate(zip(batch.sequences, batch.last_tokens.tolist(), strict=True)):
         sequence.cached = len(sequence.tokens)
-        sequence.extend(token)
+        sequence.extend(token, sequence.notes_on(token, logits[row]) if sequence.noted else None)
     return hidden

@@ -1,12 +1,13 @@
 """The paper's decoder: fill a block of masks, fixing the confident slots in each pass."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from torch import Tensor
 
 from card.decoding.batch import Batch
+from card.decoding.request import Note
 from card.decoding.sequence import Sequence
 
 
@@ -22,6 +23,8 @@ class _Block:
 
     slots: list[int]
     steps: int = 0
+    # By position, on the slots that are fixed but not yet delivered.
+    notes: dict[int, Note] = field(default_factory=dict)
 
 
 class ThresholdDecoder:
@@ -48,12 +51,17 @@ class ThresholdDecoder:
         fixed = slots_to_fix(logits.softmax(-1).amax(-1), current == mask, threshold, last_step)
         filled = batch.sample(logits, positions).where(fixed, current)
 
-        for (sequence, block), row in zip(pairs, filled.tolist(), strict=True):
-            row = row[: len(block.slots)]
+        for index, ((sequence, block), row) in enumerate(zip(pairs, filled.tolist(), strict=True)):
+            row, done, notes = row[: len(block.slots)], len(sequence.tokens), None
             ready = row.index(mask) if mask in row else len(row)
+            if sequence.noted:
+                fresh = [slot for slot, token in enumerate(row) if token != block.slots[slot]]
+                made = sequence.notes_on([row[slot] for slot in fresh], logits[index, fresh])
+                block.notes.update(zip([done + slot for slot in fresh], made, strict=True))
+                notes = [block.notes.pop(done + slot) for slot in range(ready)]
             block.slots, block.steps = row[ready:], block.steps + 1
-            sequence.cached = len(sequence.tokens)
-            sequence.extend(row[:ready])
+            sequence.cached = done
+            sequence.extend(row[:ready], notes)
         batch.read_sequences()
 
     def _block_of(self, sequence: Sequence, mask: int) -> _Block:

@@ -11,9 +11,7 @@ from torch import Tensor
 from card import devices
 from card.data.corpus import Tokens
 from card.data.tokenizer import Tokenizer
-from card.decoding.threshold import slots_to_fix
-from card.models.attention import branch_layout
-from card.models.cache import Cache
+from card.decoding.replay import replay
 from card.models.transformer import Transformer
 from card.settings import DecodeSettings
 
@@ -81,47 +79,14 @@ def score(
 
 def token_nats(model: Transformer, windows: Tensor, settings: DecodeSettings) -> Tensor:
     """−log q [B, L] of each token of `windows` [B, L+1] after the first, where the decoder samples it from q."""
-    if settings.mode == "threshold":
-        return _replay_threshold(model, windows, settings)
-    return _surprise(model.output(model(windows[:, :-1])).log_softmax(-1), windows[:, 1:])
+    targets = windows[:, 1:]
+    if settings.mode != "threshold":
+        return _surprise(model.output(model(windows[:, :-1])).log_softmax(-1), targets)
+    nats = torch.zeros(targets.shape, device=windows.device)
+    for window, place, predicted, _ in replay(model, windows, settings):
+        nats[window, place] = _surprise(predicted, targets[window, place])
+    return nats
 
 
 def _surprise(log_probabilities: Tensor, targets: Tensor) -> Tensor:
     return -log_probabilities.gather(-1, targets[..., None])[..., 0]
-
-
-def _replay_threshold(model: Transformer, windows: Tensor, settings: DecodeSettings) -> Tensor:
-    """Run the threshold decoder, putting the true token wherever it fixes a slot.
-
-    Every block then follows true text, so all blocks replay at once, as branches of one clean pass.
-    """
-    batch, length, device = len(windows), windows.size(1) - 1, windows.device
-    size = min(settings.block_size, length)
-    blocks = -(-length // size)
-    store = model.new_cache_store(batch, length + blocks * size)
-    columns = torch.arange(store.size(4), device=device).expand(batch, -1)
-    clean = model.output(model(windows[:, :-1], cache=Cache(store, columns[:, :length], length))).log_softmax(-1)
-
-    slot = torch.arange(blocks * size, device=device).view(blocks, size)
-    targets = windows[:, 1:][:, slot.clamp(max=length - 1)]
-    is_open = (slot < length).repeat(batch, 1, 1)
-    nats = torch.zeros(targets.shape, device=device)
-    for step in range(min(size, settings.max_steps)):
-        # Each earlier step fixed the leftmost open slot, so slot `step` reads a clean row.
-        anchors = slot[:, step].clamp(max=length - 1)
-        predicted = clean[:, anchors, None]
-        if depth := size - 1 - step:
-            positions, visible = branch_layout(anchors, depth, length)
-            inputs = targets.masked_fill(is_open, model.shape.mask_token)[..., step:-1].flatten(1)
-            span = length + blocks * depth
-            hidden = model(
-                inputs, positions.clamp(max=length - 1), visible, Cache(store, columns[:, length:span], span)
-            )
-            predicted = torch.cat([predicted, model.output(hidden).log_softmax(-1).unflatten(1, (blocks, depth))], 2)
-        last_step = torch.tensor(step + 1 >= settings.max_steps, device=device)
-        fixed = slots_to_fix(predicted.amax(-1).exp(), is_open[..., step:], settings.threshold, last_step)
-        nats[..., step:] += _surprise(predicted, targets[..., step:]).where(fixed, 0)
-        is_open[..., step:] &= ~fixed
-        if not is_open.any():
-            break
-    return nats.flatten(1)[:, :length]

@@ -11,7 +11,7 @@ import numpy as np
 from card import devices
 from card.data.corpus import Tokens
 from card.decoding.engine import Engine
-from card.decoding.sequence import Request
+from card.decoding.request import Request
 from card.settings import DecodeSettings
 
 Prompt = tuple[int, ...]

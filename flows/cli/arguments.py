@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from card.errors import UserError, nearest
 from card.presets import PRESETS
 from card.settings import Settings
+from flows.ports import LOOPBACK
 
 _OVERRIDE = re.compile(r"\w[\w.-]*=")
 
@@ -33,7 +34,7 @@ _ARGUMENTS: dict[str, tuple[str, dict[str, Any]]] = {
     "[text]": ("text", {"nargs": "?", "metavar": "TEXT", "help": f"{_TEXT} (default: the built-in text)"}),
     "text": ("text", {"metavar": "TEXT", "help": f"{_TEXT}; of a corpus, the test split is used"}),
     "model": ("model", {"metavar": "MODEL", "help": "an alias, a run's name, or a model folder"}),
-    "[model]": ("model", {"nargs": "?", "default": "best", "metavar": "MODEL", "help": "default: best"}),
+    "[models]": ("models", {"nargs": "*", "metavar": "MODEL", "help": "aliases, runs or folders (default: best)"}),
     "[study]": ("study", {"nargs": "?", "metavar": "STUDY", "help": "a study's name"}),
     "subject": ("subject", {"metavar": "NAME", "help": "a study, an alias or a run"}),
     "--space": ("--space", {"help": "all (default), masking, reweighting, decoding, or a YAML file"}),
@@ -65,6 +66,7 @@ _ARGUMENTS: dict[str, tuple[str, dict[str, Any]]] = {
     "--prompts": ("--prompts", {"metavar": "TEXT", "help": f"{_TEXT} (default: the model's own corpus)"}),
     "--batch-size": ("--batch-size", {"type": int, "default": 1, "metavar": "N", "help": "concurrent requests"}),
     "--seconds": ("--seconds", {"type": _positive, "default": 5.0, "help": "time spent measuring (default: 5)"}),
+    "--host key": ("--host", {"default": LOOPBACK, "help": f"default: {LOOPBACK}; others need CARD_API_KEY"}),
     "--port 8000": ("--port", {"type": int, "default": 8000, "help": "default: 8000"}),
     "--port 8501": ("--port", {"type": int, "default": 8501, "help": "default: 8501"}),
 }
@@ -95,7 +97,7 @@ COMMANDS = {
     "eval": Command("score text in bits per byte", "models:evaluate", ("model", "text")),
     "generate": Command("continue a prompt", "models:generate", ("model", "--prompt", "--max-tokens", "--stop")),
     "bench": Command("time each decoding mode", "models:bench", ("model", "--prompts", "--batch-size", "--seconds")),
-    "serve": Command("host a model behind /v1/completions", "servers:serve", ("[model]", "--port 8000")),
+    "serve": Command("host models behind OpenAI's API", "servers:serve", ("[models]", "--host key", "--port 8000")),
     "dashboard": Command("chart speed against quality", "servers:dashboard", ("--port 8501",), False),
     "list": Command("list corpora, runs, studies and aliases", "browse:list_all", (), False),
     "show": Command("show a study, an alias or a run", "show:show", ("subject", "--export"), False),

@@ -6,14 +6,15 @@ from flows.cli.inputs import inputs
 from flows.cli.report import Report
 from flows.dashboard import show_dashboard
 from flows.workspace import Workspace
-from flows.workspace.registry import Registry
+from flows.workspace.registry import BEST
 
 
 def serve(args: Namespace) -> Report:
-    from flows.serving.launch import serve_model
+    workspace, config = inputs(args, used=("decode", "serve"))
+    from flows.serving.launch import serve_models
 
-    workspace, config = inputs(args, used=("decode",))
-    serve_model(args.model, Registry(workspace).resolve(args.model), config.given_in("decode"), args.port)
+    names = list(dict.fromkeys(args.models or [BEST]))
+    serve_models(workspace, names, config.given_in("decode"), config.settings.serve, args.host, args.port)
     return Report({}, "Stopped.")
 
 

@@ -1,123 +1,149 @@
-"""The HTTP routes, as a plain ASGI application."""
+"""The HTTP routes."""
 
-import json
-import time
-import uuid
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
-from typing import Any
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from importlib.metadata import version as installed
+from typing import Annotated, Any
 
-from fastapi import FastAPI, Request
-from fastapi.responses import JSONResponse, Response, StreamingResponse
-from pydantic import ValidationError
+from fastapi import Depends, FastAPI, Request
+from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
-from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.responses import JSONResponse, Response
 
-from card.decoding.sequence import Sequence
-from card.errors import UserError
-from card.language_model import LanguageModel
-from card.settings import DecodeSettings
-from flows.ports import LOOPBACK_NAMES
-from flows.serving.engine_thread import EngineThread, Piece
-from flows.serving.protocol import MAX_BODY_BYTES, CompletionRequest, error_body
+from flows.serving.answer import Answer
+from flows.serving.catalog import Version
+from flows.serving.errors import ApiError
+from flows.serving.guard import OPEN_PATH, Access, Guard
+from flows.serving.prompts import off_the_loop
+from flows.serving.protocol import Body, Chat, Completion, Detokenize, Tokenize
+from flows.serving.proxy import health_response
+from flows.serving.service import Service
+
+_SCHEMAS = "#/components/schemas/{model}"
 
 
-def build_app(name: str, model: LanguageModel, decode: dict[str, Any]) -> FastAPI:
-    """Serves `model` as `name`. `decode` overrides the model's own settings, and a request overrides both."""
-    app = FastAPI(title="cardlab", docs_url=None, redoc_url=None, openapi_url=None)
-    # Otherwise a web page could reach this port through a DNS name that it controls.
-    app.add_middleware(TrustedHostMiddleware, allowed_hosts=LOOPBACK_NAMES)
-    for kind in UserError, ValidationError, HTTPException:
+def build_app(new_service: Callable[[], Service], access: Access) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        service = app.state.service = new_service()
+        try:
+            await service.start()
+            yield
+        finally:
+            service.close()
+
+    app = FastAPI(title="cardlab", version=installed("cardlab"), lifespan=lifespan, docs_url=None, redoc_url=None)
+    app.add_middleware(Guard, access=access)
+    for kind in ApiError, HTTPException, Exception:
         app.add_exception_handler(kind, _refusal)
-    engine, started = EngineThread(model.engine), int(time.time())
-    defaults = {"temperature": 1.0} | decode
-
-    @app.get("/health")
-    async def health() -> dict[str, str]:
-        return {"status": "ready"}
-
-    @app.get("/v1/models")
-    async def models() -> dict[str, Any]:
-        return {"object": "list", "data": [{"id": name, "object": "model", "created": started, "owned_by": "cardlab"}]}
-
-    @app.post("/v1/completions")
-    async def completions(request: Request) -> Response:
-        body = CompletionRequest.model_validate_json(await _body(request))
-        if body.model != name:
-            message = f"The model {body.model!r} is not served here. Use {name!r}."
-            return JSONResponse(error_body(message, "model", "model_not_found"), 404)
-        sequences = [
-            model.sequence(
-                prompt, body.max_tokens, body.stop, **defaults | DecodeSettings.with_needs(body.decode(sample))
-            )
-            for prompt in body.prompts
-            for sample in range(body.n)
-        ]
-        head = {
-            "id": f"cmpl-{uuid.uuid4().hex}",
-            "object": "text_completion",
-            "created": int(time.time()),
-            "model": name,
-        }
-        pieces = engine.decode(sequences, body.stream)
-        if body.stream:
-            return StreamingResponse(_events(head, pieces, sequences, body), media_type="text/event-stream")
-        whole = sorted([piece async for piece in pieces], key=lambda piece: piece.index)
-        return JSONResponse(head | {"choices": [*map(_choice, whole)], "usage": _usage(sequences, body.n)})
-
+    bodies = {"/v1/completions": (completions, Completion), "/v1/chat/completions": (chat_completions, Chat)}
+    bodies |= {"/tokenize": (tokenize, Tokenize), "/detokenize": (detokenize, Detokenize)}
+    for path, (handler, body) in bodies.items():
+        app.post(path, openapi_extra=_documented(body))(handler)
+    app.get("/v1/models")(models)
+    app.get("/v1/models/{name:path}")(model)
+    app.get("/tokenizer_info")(tokenizer_info)
+    app.get("/metrics")(metrics)
+    app.get(OPEN_PATH)(health)
+    _, schemas = models_json_schema([(body, "validation") for _, body in bodies.values()], ref_template=_SCHEMAS)
+    app.openapi().setdefault("components", {}).setdefault("schemas", {}).update(schemas["$defs"])
     return app
 
 
-async def _body(request: Request) -> bytes:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            raise HTTPException(413, f"The request is over the limit of {MAX_BODY_BYTES:,} bytes.")
-    return bytes(body)
+def _documented(body: type[Body]) -> dict[str, Any]:
+    """Bodies are parsed by pydantic itself, which is stricter and faster than FastAPI, and needs no content type."""
+    schema = {"$ref": _SCHEMAS.format(model=body.__name__)}
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
-async def _events(
-    head: dict[str, Any], pieces: AsyncGenerator[Piece, None], sequences: list[Sequence], body: CompletionRequest
-) -> AsyncIterator[str]:
-    try:
-        async with aclosing(pieces):
-            async for piece in pieces:
-                yield _event(head | {"choices": [_choice(piece)]})
-    except Exception:
-        # The status line has gone out; an error event is what makes a client raise.
-        yield _event(error_body("Decoding failed.", kind="server_error"))
-        raise
-    if body.stream_options.include_usage:
-        yield _event(head | {"choices": [], "usage": _usage(sequences, body.n)})
-    yield "data: [DONE]\n\n"
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
 
 
-def _event(content: dict[str, Any]) -> str:
-    return f"data: {json.dumps(content)}\n\n"
+Served = Annotated[Service, Depends(_service)]
 
 
-def _choice(piece: Piece) -> dict[str, Any]:
-    return {"index": piece.index, "text": piece.text, "logprobs": None, "finish_reason": piece.finish_reason}
+async def completions(request: Request) -> Response:
+    return Answer(await _service(request), Completion, await request.body())
 
 
-def _usage(sequences: list[Sequence], samples: int) -> dict[str, int]:
-    prompt = sum(len(sequence.request.prompt) for sequence in sequences[::samples])
-    made, forwards = sum(len(each.generated) for each in sequences), sum(each.forwards for each in sequences)
-    return {"prompt_tokens": prompt, "completion_tokens": made, "total_tokens": prompt + made, "forwards": forwards}
+async def chat_completions(request: Request) -> Response:
+    return Answer(await _service(request), Chat, await request.body())
+
+
+async def models(service: Served) -> dict[str, Any]:
+    return {"object": "list", "data": [await model(name, service) for name in service.catalog.versions]}
+
+
+async def model(name: str, service: Served) -> dict[str, Any]:
+    version, failure = service.catalog.version(name), service.catalog.failures.get(name)
+    settings = version.settings({})
+    return {
+        "id": name,
+        "object": "model",
+        "created": version.created,
+        "owned_by": "cardlab",
+        "system_fingerprint": version.fingerprint(settings),
+        "max_model_len": version.config.architecture.context,
+        "objective": version.config.objective,
+        "decode": settings.without_sampling(),
+        "chat": version.tokenizer.chat_template is not None,
+        "load_error": failure and f"The model {failure.folder.name} did not load. {failure.cause}",
+    }
+
+
+async def tokenize(request: Request, service: Served) -> Response:
+    body = Tokenize.parse(await request.body())
+    version = _tokenizer_of(service, body.model)
+    tokenizer = version.tokenizer
+    # lm-evaluation-harness asks for the end token's id in this way.
+    if body.prompt == tokenizer.specials[tokenizer.start] and not body.add_special_tokens:
+        tokens = [tokenizer.start]
+    else:
+        with service.admitted(1):
+            tokens = await off_the_loop(lambda: tokenizer.encode(body.prompt), len(body.prompt))
+        tokens = [tokenizer.start] * body.add_special_tokens + tokens
+    return JSONResponse({"tokens": tokens, "count": len(tokens), "max_model_len": version.config.architecture.context})
+
+
+async def detokenize(request: Request, service: Served) -> Response:
+    body = Detokenize.parse(await request.body())
+    tokenizer = _tokenizer_of(service, body.model).tokenizer
+    if body.tokens and not 0 <= min(body.tokens) <= max(body.tokens) < tokenizer.vocab_size:
+        raise ApiError(400, f"Each token must be from 0 to {tokenizer.vocab_size - 1}.", "tokens")
+    return JSONResponse({"prompt": tokenizer.decode(body.tokens)})
+
+
+async def tokenizer_info(service: Served, model: str | None = None) -> dict[str, Any]:
+    version = _tokenizer_of(service, model)
+    tokenizer = version.tokenizer
+    start = tokenizer.specials[tokenizer.start]
+    return {"bos_token": start, "eos_token": start, "chat_template": tokenizer.chat_template}
+
+
+async def metrics(service: Served) -> Response:
+    return Response(await service.metrics_page(), media_type=CONTENT_TYPE_LATEST)
+
+
+async def health(service: Served) -> Response:
+    return health_response("ready" if service.catalog.ready else "restarting")
+
+
+def _tokenizer_of(service: Service, name: str | None) -> Version:
+    if name is not None:
+        return service.catalog.version(name)
+    first, *others = service.catalog.versions.values()
+    if any(other.tokenizer.hash != first.tokenizer.hash for other in others):
+        raise ApiError(400, "The served models have different tokenizers. Name one in `model`.", "model")
+    return first
 
 
 async def _refusal(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        message = error.detail + ". Completions are at /v1/completions." * (error.status_code == 404)
-        return JSONResponse(error_body(message), error.status_code, error.headers)
-    if not isinstance(error, ValidationError):
-        return JSONResponse(error_body(str(error)), 400)
-    first = error.errors()[0]
-    param = str(first["loc"][0]) if first["loc"] else None
-    cause = (
-        "This field is not supported"
-        if first["type"] == "extra_forbidden"
-        else first["msg"].removeprefix("Value error, ")
-    )
-    return JSONResponse(error_body(f"{param or 'body'}: {cause}.", param), 400)
+        message = f"{error.detail}." + " Completions are at /v1/completions." * (error.status_code == 404)
+        response = ApiError(error.status_code, message).response()
+        response.headers.update(error.headers or {})
+        return response
+    return (error if isinstance(error, ApiError) else ApiError(500, "The replica's log has the cause.")).response()

@@ -1,28 +1,84 @@
-"""`card serve`: check what can be checked, start Ray Serve, and wait to be stopped."""
+"""`card serve`: check what can be checked, start Ray Serve, and pass on its notices until told to stop."""
 
+import os
 import signal
 import threading
-from pathlib import Path
+import time
 from typing import Any
 
+from card.errors import UserError
 from card.language_model import LanguageModel
+from card.settings import ServeSettings
 from flows import cluster
 from flows.console import say
-from flows.ports import LOOPBACK, require_free
-from flows.workspace.locks import held
+from flows.ports import is_loopback, require_free, url_of
+from flows.serving import proxy
+from flows.serving.catalog import Offer
+from flows.serving.guard import KEY_VARIABLE, Access
+from flows.workspace import Workspace
+from flows.workspace.registry import Registry
+
+_APPLICATION, _POLL_SECONDS = "cardlab", 0.5
+# A replica does no blocking work on its loop, so Serve's extra threads would only add hand-overs.
+_ONE_LOOP = {"RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0", "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0"}
 
 
-def serve_model(name: str, folder: Path, decode: dict[str, Any], port: int) -> None:
-    require_free(port)
-    LanguageModel(folder, "cpu", compile=False).settings(**decode)
+def serve_models(
+    workspace: Workspace, names: list[str], decode: dict[str, Any], settings: ServeSettings, host: str, port: int
+) -> None:
+    access, embedded = Access.from_environment(host), cluster.is_embedded()
+    if not is_loopback(host) and not access.key_hash:
+        raise UserError(f"--host {host} is open to other machines, so it needs an API key. Set {KEY_VARIABLE}.")
+    for name in names:
+        LanguageModel(Registry(workspace).resolve(name), "cpu", compile=False).settings(**decode)
+    if embedded:
+        require_free(port, host)
+        cluster.Capacity.of_machine().for_replica(settings)
+        os.environ.update(proxy.ENVIRONMENT | _ONE_LOOP | {proxy.HOST_VARIABLE: host})
     say("Starting Ray Serve. The first start on a machine also compiles the decoder.")
-    with held(folder), cluster.connected(wanted_gpus=1):
-        from flows.serving.deployment import deploy, withdraw
+    with cluster.connected(wanted_gpus=settings.most_replicas):
+        from ray import serve
 
-        deploy(name, folder, decode, port)
-        stopped = threading.Event()
-        for number in signal.SIGINT, signal.SIGTERM:
-            signal.signal(number, lambda *_: stopped.set())
-        say(f"Serving the model {name} at http://{LOOPBACK}:{port}/v1. Ctrl-C stops it.")
-        stopped.wait()
-        withdraw()
+        from flows.serving.deployment import QUIET, bound
+
+        options = {"host": host, "port": port, "request_timeout_s": settings.timeout_seconds + 5}
+        serve.start(http_options=options, proxy_location="HeadOnly", logging_config=QUIET)
+        notices = _Notices()
+        try:
+            serve.run(bound(Offer.of(workspace, names, decode), settings, access, embedded), name=_APPLICATION)
+            stopped = threading.Event()
+            for number in signal.SIGINT, signal.SIGTERM:
+                signal.signal(number, lambda *_: _stop(stopped))
+            say(f"Serving {', '.join(names)} at {url_of(host, port)}/v1. Ctrl-C stops it.")
+            while not stopped.wait(_POLL_SECONDS):
+                notices.show()
+            say("Finishing the requests under way. Ctrl-C again abandons them.")
+        except RuntimeError as error:
+            causes = notices.fresh() or str(error).strip().splitlines()
+            raise UserError(f"The endpoint did not start. {causes[-1]}") from None
+        finally:
+            # On a shared cluster, other applications stay.
+            serve.delete(_APPLICATION, _blocking=False)
+        while _APPLICATION in serve.status().applications:
+            time.sleep(_POLL_SECONDS / 5)
+
+
+def _stop(stopped: threading.Event) -> None:
+    stopped.set()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+class _Notices:
+    def __init__(self) -> None:
+        self._seen: set[tuple[float, str]] = set()
+
+    def fresh(self) -> list[str]:
+        from flows.serving.board import Board
+
+        posted = {notice for post in Board(_APPLICATION).read().values() for notice in post.notices}
+        fresh, self._seen = sorted(posted - self._seen), posted
+        return list(dict.fromkeys(text for _, text in fresh))
+
+    def show(self) -> None:
+        for text in self.fresh():
+            say(text)

@@ -15,7 +15,7 @@ from flows.workspace.provenance import training_code_hash
 
 class Run(Job):
     kind = "run"
-    free_settings = ("sweep.", "decode.", "train.checkpoint_every", "train.workers")
+    free_settings = ("sweep.", "decode.", "serve.", "train.checkpoint_every", "train.workers")
 
     @classmethod
     def parent(cls, workspace: Workspace) -> Path:

@@ -50,6 +50,7 @@ class Study(Job):
         ),
         "train.checkpoint_every",
         "train.workers",
+        "serve.",
     )
 
     @classmethod

@@ -10,7 +10,7 @@ import torch
 import card
 from card import hardware
 from card.decoding.engine import Engine
-from card.decoding.sequence import Request
+from card.decoding.request import Request
 from card.errors import UserError
 from card.models.linear import packable
 from card.settings import DecodeSettings
@@ -144,10 +144,12 @@ def mixed_requests(count, vocab_size=6):
         )
 
 
-def test_no_result_depends_on_who_joins_or_leaves():
+@pytest.mark.parametrize("prompt_rows", [2, 1000])
+def test_no_result_depends_on_who_joins_or_leaves(prompt_rows):
     bundle, chance, requests = random_bundle(6, context=128), random.Random(1), list(mixed_requests(60))
     alone = [Engine(bundle, False).run([request])[0].generated for request in requests]
     engine, sequences = Engine(bundle, False, max_batch=20), []
+    engine.prompt_rows = prompt_rows
     for request in requests:
         engine.submit(sequence := engine.accept(request))
         sequences.append(sequence)

@@ -14,7 +14,7 @@ from scipy.stats import chisquare
 from card.decoding import graphs, sampling
 from card.decoding.engine import Engine
 from card.decoding.planner import Planner
-from card.decoding.sequence import Request
+from card.decoding.request import Request
 from card.models.draft_head import clues_at
 from card.settings import DecodeSettings
 from tests.models import random_bundle

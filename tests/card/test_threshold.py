@@ -8,7 +8,7 @@ import torch
 from scipy.stats import chisquare
 
 from card.decoding.engine import Engine
-from card.decoding.sequence import Request
+from card.decoding.request import Request
 from card.metrics.likelihood import score, token_nats
 from card.settings import DecodeSettings
 from tests.models import random_bundle, random_transformer

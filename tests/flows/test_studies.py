@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import optuna
 import psutil
@@ -15,10 +16,12 @@ import torch
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from safetensors.torch import load_file
 
+from card.errors import UserError
+from flows.sweeping.checkpoints import Trainings
 from flows.workspace import Workspace
 from flows.workspace.runs import Run
 from flows.workspace.studies import Study
-from tests.commands import CARD, beyond_loopback, call, can_isolate, isolated, result, winner_of
+from tests.commands import CARD, beyond_loopback, call, can_isolate, eventually, is_titled, isolated, result, winner_of
 
 SMOKE = ["--preset", "smoke"]
 # A process started in the background inherits an ignored SIGINT.
@@ -205,6 +208,39 @@ search:
         assert states[5:7] == ["PRUNED", "FAIL"]
         decodings = [trial for trial in trials_of(workspace, "rough", "decoding") if not trial.baseline]
         assert len({trial.decoded.model for trial in decodings}) == len(study.kept.checkpoints) == 2
+
+    def test_a_trial_whose_process_is_killed_fails_alone(self, workspace):
+        study = Study(Workspace(workspace), "starved")
+
+        def kill_as_the_kernel_would():
+            eventually(lambda: study.exists and len(study.trials()) >= 2)
+            actors = (each for each in psutil.Process().children(recursive=True) if is_titled(each, "ray::Evaluate"))
+            next(actors).kill()
+
+        with ThreadPoolExecutor() as pool:
+            killed = pool.submit(kill_as_the_kernel_would)
+            words = ["sweep", "sample", "--model", "best", *SMOKE, "sweep.timing_seconds=0.5", "--trials", 6]
+            result(*words, "--name", "starved", "--workspace", workspace)
+        killed.result()
+        (cause,) = [trial.error for trial in study.trials() if trial.error]
+        assert ("memory" in cause, len(study.trials()), study.trials()[-1].state) == (True, 6, "complete")
+
+    def test_a_checkpoint_that_fails_at_full_length_gives_way_to_the_next_best(self, workspace, monkeypatch):
+        train = Trainings.train
+
+        def fail_the_first(self, jobs):
+            if not self.study.kept.checkpoints and all(trial.stage != "full training" for trial in self.study.trials()):
+                run, plan = jobs[0]
+                with run.claimed(plan):
+                    run.fail("diverged")
+                raise UserError("diverged")
+            train(self, jobs)
+
+        monkeypatch.setattr(Trainings, "train", fail_the_first)
+        result("sweep", "sample", *SMOKE, "sweep.head_share=0", "train.seed=9", "--name", "s", "--workspace", workspace)
+        (failed,) = trials_of(workspace, "s", "full training")
+        (kept,) = Study(Workspace(workspace), "s").kept.checkpoints
+        assert (failed.error, kept.params != failed.params) == ("diverged", True)
 
     def test_a_trial_with_several_workers_goes_through_ray_train(self, workspace):
         words = ["sweep", "sample", *SMOKE, "train.workers=2", "train.steps=8", "sweep.training_trials=1"]

@@ -1,0 +1,38 @@
+"""A conversation as a prompt, by the model's chat template."""
+
+import re
+import secrets
+
+from jinja2 import TemplateError
+from transformers.utils.chat_template_utils import render_jinja_template
+
+from card.data.tokenizer import Tokenizer
+from card.errors import UserError
+
+
+def chat_tokens(tokenizer: Tokenizer, messages: list[dict[str, str]]) -> list[int]:
+    """Special tokens come from the template alone: in a message, their spelling is text."""
+    token_of = {spelling: token for token, spelling in tokenizer.specials.items()}
+    special = re.compile(f"({'|'.join(map(re.escape, sorted(token_of, key=len, reverse=True)))})")
+    # A mark that nobody can guess breaks each spelling in a message, until the template's own have been found.
+    mark = str(secrets.randbits(100))
+
+    def broken(text: str) -> str:
+        return special.sub(lambda found: found[0][0] + mark + found[0][1:], text)
+
+    start = tokenizer.specials[tokenizer.start]
+    conversation = [{key: broken(value) for key, value in message.items()} for message in messages]
+    try:
+        (text,), _ = render_jinja_template(
+            [conversation],
+            chat_template=tokenizer.chat_template,
+            add_generation_prompt=True,
+            bos_token=start,
+            eos_token=start,
+        )
+    except (TemplateError, TypeError) as error:
+        raise UserError(f"The model's chat template does not take these messages: {error}") from None
+    tokens: list[int] = []
+    for place, part in enumerate(special.split(text)):
+        tokens += [token_of[part]] if place % 2 else tokenizer.encode(part.replace(mark, ""))
+    return tokens

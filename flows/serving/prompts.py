@@ -1,0 +1,87 @@
+"""From a request's body to what the engine is asked."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from card.decoding.request import Request
+from card.errors import UserError
+from flows.serving.catalog import Version
+from flows.serving.errors import ApiError
+from flows.serving.protocol import MAX_REQUEST_TOKENS, Chat, Completion
+
+T = TypeVar("T")
+# Less text than this is tokenized sooner than a thread wakes.
+_INLINE_CHARACTERS = 2048
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """`tokens` begin with the start token. Unless the client sent that itself, it is `hidden` from an echo."""
+
+    tokens: tuple[int, ...]
+    hidden: bool
+
+
+async def off_the_loop(work: Callable[[], T], size: int) -> T:
+    return work() if size <= _INLINE_CHARACTERS else await asyncio.to_thread(work)
+
+
+def prompts_of(body: Completion | Chat, version: Version) -> list[Prompt]:
+    tokenizer, context = version.tokenizer, version.config.architecture.context
+    param = "messages" if isinstance(body, Chat) else "prompt"
+
+    def refuse_if_long(tokens: int, qualifier: str = "") -> None:
+        if tokens >= context:
+            message = (
+                f"The prompt takes {qualifier}{tokens:,} tokens with its start token, which leaves no room in the "
+                f"model's context of {context:,}. Shorten it."
+            )
+            raise ApiError(400, message, param, "context_length_exceeded")
+
+    if isinstance(body, Chat):
+        if tokenizer.chat_template is None:
+            message = f"The model {body.model} has no chat template. Use /v1/completions."
+            raise ApiError(400, message, "model", "no_chat_template")
+        from card.data.chat import chat_tokens
+
+        messages = [message.plain for message in body.messages]
+        refuse_if_long(sum(len(each["content"]) for each in messages) // version.longest_token, "at least ")
+        given = [chat_tokens(tokenizer, messages)]
+    else:
+        given = body.prompts
+    prompts = []
+    for each in given:
+        if isinstance(each, str):
+            refuse_if_long(len(each) // version.longest_token, "at least ")
+            each = tokenizer.encode(each)
+        hidden = each[:1] != [tokenizer.start]
+        refuse_if_long(len(each) + hidden)
+        prompts.append(Prompt((*[tokenizer.start] * hidden, *each), hidden))
+    return prompts
+
+
+def requests_of(body: Completion | Chat, prompts: list[Prompt], version: Version) -> list[Request]:
+    """One for each choice. Each sample of a prompt has a seed of its own."""
+    settings, shape = version.settings(body.decode), version.config.architecture
+    if isinstance(body, Chat):
+        length = body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens
+        alternatives, rate_prompt = body.top_logprobs if body.logprobs else None, False
+    else:
+        length, alternatives, rate_prompt = body.max_tokens, body.logprobs, body.echo and body.logprobs is not None
+    if (total := body.n * sum(min(len(each.tokens) + length, shape.context) for each in prompts)) > MAX_REQUEST_TOKENS:
+        raise UserError(f"The choices may take {total:,} tokens in all, over the limit of {MAX_REQUEST_TOKENS:,}.")
+    alternatives = 0 if alternatives is None and body.token_forwards else alternatives
+    samples = [
+        replace(settings, seed=hash((settings.seed, sample))) if sample and settings.seed is not None else settings
+        for sample in range(body.n)
+    ]
+    requests = [
+        Request(prompt.tokens, length, each, body.stops, alternatives=alternatives, rate_prompt=rate_prompt)
+        for prompt in prompts
+        for each in samples
+    ]
+    for request in requests[:: body.n]:
+        request.check(shape.context, shape.vocab_size)
+    return requests
