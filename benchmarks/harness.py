@@ -14,7 +14,7 @@ from typing import Any
 
 import yaml
 
-from benchmarks.endpoint import endpoint
+from benchmarks.servers import endpoint
 from benchmarks.tables import header, row
 from card.language_model import LanguageModel
 

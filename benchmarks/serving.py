@@ -13,7 +13,7 @@ from typing import Any
 import aiohttp
 import torch
 
-from benchmarks.endpoint import endpoint
+from benchmarks.servers import endpoint
 from benchmarks.tables import header, row, spread
 from card.data.corpus import Corpus
 from card.decoding.sequence import Sequence
@@ -28,7 +28,8 @@ Asks = Iterator[tuple[int, str]]
 def in_process(model: LanguageModel, asks: Asks, clients: int, max_tokens: int) -> Figures:
     """Like a client, each place takes its next prompt when its last is done."""
     running: list[Sequence] = []
-    sent, waits, tokens, started = {}, [], 0, perf_counter()
+    waits: list[float] = []
+    sent, tokens, started = {}, 0, perf_counter()
     while True:
         for seed, prompt in islice(asks, clients - len(running)):
             now = perf_counter()

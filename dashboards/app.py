@@ -2,13 +2,27 @@
 
 import streamlit as st
 
-from card.errors import UserError
-from dashboards.views import trade_offs
+from dashboards import records, widgets
+from dashboards.views import endpoint, parameters, playground, runs, studies, trade_offs
 from flows.workspace import Workspace
 
-st.set_page_config(page_title="cardlab", layout="wide")
-try:
-    trade_offs.show(Workspace.at(None))
-except UserError as error:
-    st.error("A record cannot be read.")
-    st.text(str(error))
+st.set_page_config(layout="wide")
+widgets.apply_style()
+shelf = records.Shelf(Workspace.at(None))
+page = st.navigation(
+    [
+        st.Page(lambda: trade_offs.show(shelf), title="Trade-offs", url_path="trade-offs", default=True),
+        st.Page(lambda: studies.show(shelf), title="Studies", url_path="studies"),
+        st.Page(lambda: parameters.show(shelf), title="Parameters", url_path="parameters"),
+        st.Page(lambda: runs.show(shelf), title="Runs", url_path="runs"),
+        st.Page(playground.show, title="Playground", url_path="playground"),
+        st.Page(endpoint.show, title="Endpoint", url_path="endpoint"),
+    ],
+    position="top",
+)
+st.set_page_config(page_title=f"{page.title} · cardlab")
+notices = st.container()
+page.run()
+with notices:
+    widgets.name_damage(shelf.damaged)
+widgets.keep_fresh(shelf)

@@ -1,30 +1,55 @@
-"""`card dashboard`: Streamlit on loopback, calling nothing."""
+"""`card dashboard`: Streamlit behind our own gate, calling nothing but the endpoint that it is given."""
 
 import os
+import re
+from importlib import import_module
 from importlib.resources import files
 from unittest.mock import patch
 
-from flows.ports import LOOPBACK, LOOPBACK_NAMES, require_free
+from card.errors import UserError
+from flows.dashboard_gate import PASSWORD_VARIABLE, Gate
+from flows.ports import is_loopback, require_free
+from flows.reports.style import BLUE, SKY
 from flows.workspace import Workspace
 
+ENDPOINT_VARIABLE = "CARD_ENDPOINT"
+# Seconds of importing, which no visitor should wait for.
+_PRELOADED = "pandas", "optuna", "scipy.special", "requests", "card.objectives.card"
 
-def show_dashboard(workspace: Workspace, port: int) -> None:
-    require_free(port)
+
+def show_dashboard(workspace: Workspace, host: str, port: int, base_path: str, endpoint: str) -> None:
+    password = os.environ.get(PASSWORD_VARIABLE, "").strip()
+    if not is_loopback(host) and not password:
+        raise UserError(f"--host {host} is open to other machines, so it needs a password. Set {PASSWORD_VARIABLE}.")
+    if not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", endpoint):
+        raise UserError("--endpoint must be like http://127.0.0.1:8000. A key for it goes in CARD_API_KEY.")
+    if not re.fullmatch(r"[\w/.-]*", base_path, re.ASCII):
+        raise UserError("--base-path must be like /cardlab.")
+    require_free(port, host)
+    import streamlit
+    from starlette.middleware import Middleware
     from streamlit import net_util
-    from streamlit.web import bootstrap
 
-    os.environ["CARD_WORKSPACE"] = str(workspace.root)
+    for module in _PRELOADED:
+        import_module(module)
+    os.environ |= {"CARD_WORKSPACE": str(workspace.root), ENDPOINT_VARIABLE: endpoint.rstrip("/").removesuffix("/v1")}
     options = {
-        "server.address": LOOPBACK,
+        "server.address": host,
         "server.port": port,
+        "server.baseUrlPath": base_path.strip("/"),
         "server.headless": True,
-        "server.allowedHosts": LOOPBACK_NAMES,
         "server.fileWatcherType": "none",
         "browser.gatherUsageStats": False,
         "client.toolbarMode": "viewer",
+        "client.showErrorLinks": False,
         "global.developmentMode": False,
+        "runner.magicEnabled": False,
+        # A full collection after each click would walk every cached trial.
+        "runner.postScriptGC": False,
+        "theme.light.primaryColor": BLUE,
+        "theme.dark.primaryColor": SKY,
     }
-    bootstrap.load_config_options(options)
+    app = streamlit.App(str(files("dashboards") / "app.py"), middleware=[Middleware(Gate, password)])
     # To judge a WebSocket from a foreign origin, Streamlit would ask the internet for this machine's addresses.
     with patch.multiple(net_util, get_external_ip=lambda: None, get_internal_ip=lambda: None):
-        bootstrap.run(str(files("dashboards") / "app.py"), False, [], options)
+        app.run(config=options)

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from card.errors import UserError
 from card.records import staged
 from sweeps import selection
 from sweeps.trial import Decoded, Trial
+
+if TYPE_CHECKING:
+    import pandas
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -51,9 +54,14 @@ def export(trials: Sequence[Trial], path: Path) -> None:
         if suffix == ".parquet":
             table.to_parquet(draft, index=False)
         else:
-            table.map(_inert).to_csv(draft, index=False)
+            inert(table).to_csv(draft, index=False)
+
+
+def inert(table: "pandas.DataFrame") -> "pandas.DataFrame":
+    """A spreadsheet would run a sample that begins like a formula."""
+    texts = table.select_dtypes(exclude=["number", "bool"])
+    return table.assign(**{name: column.map(_inert, na_action="ignore") for name, column in texts.items()})
 
 
 def _inert(cell: Any) -> Any:
-    """A spreadsheet would run a sample that begins like a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell

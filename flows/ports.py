@@ -4,11 +4,11 @@ import errno
 import socket
 from contextlib import suppress
 from ipaddress import ip_address
+from urllib.parse import urlsplit
 
 from card.errors import UserError
 
 LOOPBACK = "127.0.0.1"
-LOOPBACK_NAMES = ["localhost", LOOPBACK]
 
 
 def is_loopback(host: str) -> bool:
@@ -16,6 +16,12 @@ def is_loopback(host: str) -> bool:
         address = ip_address(host)
         return (getattr(address, "ipv4_mapped", None) or address).is_loopback
     return host == "localhost"
+
+
+def names_loopback(url: str) -> bool:
+    with suppress(ValueError):
+        return is_loopback(urlsplit(url).hostname or "")
+    return False
 
 
 def url_of(host: str, port: int) -> str:

@@ -65,12 +65,19 @@ def held_out_difference(own: Decoded, other: Decoded) -> Difference:
 
 def speed_difference(own: Decoded, other: Decoded) -> Difference:
     """Of bytes per second, resampling each side's timed rounds."""
-    ours, theirs = (
-        np.median(np.array(side.timing.speedups)[_resampled(len(side.timing.speedups), seed)], axis=1)
-        * side.samples.bytes_per_token
-        for seed, side in enumerate((own, other))
-    )
-    return Difference(own.bytes_per_second / other.bytes_per_second - 1, *_interval(ours / theirs))
+    ratios = _resampled_speeds(own, seed=0) / _resampled_speeds(other, seed=1)
+    return Difference(own.bytes_per_second / other.bytes_per_second - 1, *_interval(ratios))
+
+
+def speed_interval(own: Decoded) -> tuple[float, float]:
+    """In bytes per second."""
+    low, high = _interval(_resampled_speeds(own, seed=0) * own.yardstick)
+    return low + 1, high + 1
+
+
+def _resampled_speeds(own: Decoded, seed: int) -> NDArray[np.float64]:
+    rounds = np.array(own.timing.speedups)
+    return np.median(rounds[_resampled(len(rounds), seed)], axis=1) * own.samples.bytes_per_token
 
 
 def _resampled(count: int, seed: int) -> NDArray[np.int64]:

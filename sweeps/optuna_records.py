@@ -22,7 +22,7 @@ GOALS = {
     DECODING: {"bits_per_byte": "min", "relative_speed": "max"},
 }
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
-_FEWEST_FOR_IMPORTANCE = 4
+_FEWEST_FOR_IMPORTANCE, _MOST_FOR_IMPORTANCE = 4, 500
 
 
 def open_storage(url: str | None, file: Path) -> BaseStorage:
@@ -89,7 +89,8 @@ def importances(stage: str, space: Space, trials: Sequence[Trial]) -> dict[str, 
     """For each goal, how much each setting matters to reaching its best values (PED-ANOVA). Shares sum to 1."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     drawable = Space(space.search)
-    usable = [t for t in trials if t.stage == stage and t.state == "complete" and drawable.contains(t.params)]
+    finished = [trial for trial in trials if trial.stage == stage and trial.state == "complete"]
+    usable = [t for t in finished[:: 1 + len(finished) // _MOST_FOR_IMPORTANCE] if drawable.contains(t.params)]
     varied = [key for key in space.search if len({t.params[key] for t in usable if key in t.params}) > 1]
     if len(usable) < _FEWEST_FOR_IMPORTANCE or not varied:
         return {}

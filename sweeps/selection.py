@@ -8,6 +8,8 @@ from card.errors import UserError
 from sweeps.trial import Decoded, Trial
 
 DEFAULT_BUDGET = 0.01
+# Ties are sought among this many runners-up.
+_CONTENDERS = 32
 
 
 def decoded(trials: Iterable[Trial], baselines: bool = False) -> list[Trial]:
@@ -31,8 +33,11 @@ def calibrated(trials: Sequence[Trial]) -> list[Trial]:
 
 def hardware_of(trials: Iterable[Trial]) -> list[str]:
     """What the trials were timed on, the latest first."""
-    timings = sorted((trial.decoded.timing for trial in decoded(trials, baselines=True)), key=lambda each: -each.time)
-    return list(dict.fromkeys(timing.hardware for timing in timings))
+    latest: dict[str, float] = {}
+    for trial in trials:
+        if isinstance(found := trial.outcome, Decoded):
+            latest[found.timing.hardware] = max(found.timing.time, latest.get(found.timing.hardware, 0))
+    return sorted(latest, key=lambda hardware: -latest[hardware])
 
 
 def comparable(trials: Sequence[Trial], baselines: bool = False, hardware: str | None = None) -> list[Trial]:
@@ -79,11 +84,14 @@ class Rule:
         pool = [trial for trial in comparable(trials, self.any_objective) if self._sound(trial)]
         if self.min_speed is not None:
             return sorted((t for t in pool if t.decoded.tokens_per_second >= self.min_speed), key=_quality_then_speed)
-        # Quality does not depend on the hardware, so the best is sought on all of it.
-        qualities = [trial.decoded.bits_per_byte for trial in decoded(trials, self.any_objective)]
-        limit = min(qualities, default=0) * (1 + self.budget)
+        limit = self.limit(trials)
         within = (trial for trial in pool if trial.decoded.bits_per_byte <= limit)
         return sorted(within, key=lambda trial: _quality_then_speed(trial)[::-1])
+
+    def limit(self, trials: Sequence[Trial]) -> float:
+        """The most bits per byte in the budget. Quality does not depend on hardware, so the best is sought on all."""
+        qualities = [trial.decoded.bits_per_byte for trial in decoded(trials, self.any_objective)]
+        return min(qualities, default=0) * (1 + self.budget)
 
     def choose(self, trials: Sequence[Trial]) -> Trial:
         if candidates := self.candidates(trials):
@@ -108,7 +116,7 @@ class Rule:
 
         compare = speed_difference if self.min_speed is None else held_out_difference
         candidates = self.candidates(trials)
-        return [trial for trial in candidates[1:] if compare(trial.decoded, candidates[0].decoded).tie]
+        return [trial for trial in candidates[1 : 1 + _CONTENDERS] if compare(trial.decoded, candidates[0].decoded).tie]
 
     def _sound(self, trial: Trial) -> bool:
         return self.allow_repetition or not trial.decoded.samples.loops

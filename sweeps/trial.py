@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import median
 from typing import Any
 
@@ -19,7 +20,7 @@ class Quality:
     nats: list[float]
     bytes: list[int]
 
-    @property
+    @cached_property
     def bits_per_byte(self) -> float:
         return sum(self.nats) / math.log(2) / sum(self.bytes)
 
@@ -54,7 +55,7 @@ class Timing:
     tokens_per_forward: float
     time: float
 
-    @property
+    @cached_property
     def speedup(self) -> float:
         return median(self.speedups)
 
@@ -105,7 +106,7 @@ class Decoded:
     def tokens_per_second(self) -> float:
         return self.timing.speedup * self.yardstick
 
-    @property
+    @cached_property
     def bytes_per_second(self) -> float:
         return self.tokens_per_second * self.samples.bytes_per_token
 
@@ -162,8 +163,13 @@ def label(params: Params) -> str:
     for key, value in params.items():
         shown = f"{value:.3g}" if isinstance(value, float) else str(value)
         if (key, value) != (CHECKPOINT, 0):
-            words.append(f"{_SYMBOLS.get(key, key.rpartition('.')[2])} {shown}".strip())
+            words.append(f"{label_of(key)} {shown}".strip())
     return " ".join(words) or "as given"
+
+
+def label_of(key: str) -> str:
+    """Empty for a setting whose values speak for themselves."""
+    return _SYMBOLS.get(key, key.rpartition(".")[2])
 
 
 _SYMBOLS = {

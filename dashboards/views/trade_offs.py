@@ -1,115 +1,143 @@
-"""The speed-quality front of a study."""
+"""The first page: which trial to take, for a quality budget."""
 
-import shlex
-from collections.abc import Sequence
+from contextlib import suppress
 
 import streamlit as st
 
 from card.errors import UserError
-from dashboards import charts
-from flows.cli.study_report import tie_note
-from flows.export import figures as figures_of
-from flows.workspace import Workspace
-from flows.workspace.studies import Study
-from sweeps import selection
-from sweeps.trial import TRAINING, Trial
+from dashboards import address, widgets
+from dashboards.records import Shelf, StudyRecord
+from dashboards.views import trial_details
+from flows.reports import style, trade_off
+from flows.reports.recommendation import conditions, is_provisional, promote_command, recommend, tie_note
+from sweeps.selection import DEFAULT_BUDGET, Rule
+from sweeps.trial import DECODING, Trial
 
-_QUALITY_HELP = "Bits that the decoder needs for each byte of held-out text. Lower is better."
-_COLUMNS = {
-    "bits/byte": st.column_config.NumberColumn(format="%.3f", help=_QUALITY_HELP),
-    "bits/byte at four tokens a pass": st.column_config.NumberColumn(format="%.3f"),
-    "test bits/byte": st.column_config.NumberColumn(format="%.3f", help="Scored for finalists only."),
-    "in real text": st.column_config.NumberColumn(format="percent"),
-    "tokens/s": st.column_config.NumberColumn(format="%,.0f"),
-    "bytes/s": st.column_config.NumberColumn(format="%,.0f"),
-    "tokens/forward": st.column_config.NumberColumn(format="%.2f"),
-    "repeated 4-grams": st.column_config.NumberColumn(format="percent", help="In samples. Loops raise it."),
-}
+_MOST_BUDGET = 10_000.0
+_FIGURES = "bits_per_byte", "test_bits_per_byte", "bytes_per_second", "tokens_per_second", "tokens_per_forward"
 
 
-def show(workspace: Workspace) -> None:
-    st.title("Speed against quality")
-    names = [study.name for study in reversed(Study.all(workspace))]
-    if not names:
-        st.info("This workspace has no study yet. Make one with `card run`, then reload this page.")
-        return
-    left, right = st.columns(2)
-    study = Study(workspace, left.selectbox("Study", names))
-    budget = right.number_input(
-        "Quality budget (%)",
-        0.0,
-        value=100 * selection.DEFAULT_BUDGET,
-        step=1.0,
-        help="How many more bits per byte than the best trial you would accept for speed.",
+def show(shelf: Shelf) -> None:
+    widgets.heading(
+        "Speed against quality",
+        "Each point is a trial: one way to train and run the model. Up is faster, left is better. Click one to see it.",
     )
-    trials = study.trials()
-    if selection.front(trials):
-        _show_decoding(study, trials, budget)
-    else:
-        st.info(f"This study is {study.status}, and has no decoding trial yet.")
-    _show_training(trials)
-
-
-def _show_decoding(study: Study, trials: Sequence[Trial], budget: float) -> None:
-    rule, front = selection.Rule(budget / 100), selection.front(trials)
-    try:
-        chosen = rule.choose(trials)
-    except UserError as error:
-        st.warning(str(error))
+    first, second, third, fourth = st.columns([3, 2, 2, 3])
+    if not (record := widgets.chosen_study(shelf, first)):
         return
-    found = chosen.decoded
-    ties = tie_note(rule.ties(trials))
-    st.text(f"Fastest within {budget:g}% of the best quality: trial {chosen.number} ({chosen.label}).{ties}")
-    figures = {
-        "Bits per byte": f"{found.bits_per_byte:.3f}",
-        "Tokens per second": f"{found.tokens_per_second:,.0f}",
-        "Tokens per forward pass": f"{found.timing.tokens_per_forward:.2f}",
-        "Against one token a pass": f"{found.timing.speedup:.2f}×",
-    }
-    for column, (label, value) in zip(st.columns(len(figures)), figures.items(), strict=True):
-        column.metric(label, value)
-    st.plotly_chart(charts.trade_off(trials, chosen))
-    timed = f"batch size {found.timing.batch_size}, temperature 1, on {found.timing.hardware}"
-    st.text(f"Validation split of {study.plan.corpus}; {timed}.")
-    command = ["card", "promote", study.name, "--budget", f"{budget:g}%", "--workspace", str(study.workspace.root)]
-    st.code(shlex.join(command), language=None)
-    st.subheader("Decoding trials")
-    rows = [
-        _row(trial)
-        | {
-            "role": "baseline" if trial.baseline else "front" if trial in front else "",
-            "bits/byte": trial.decoded.bits_per_byte,
-            "test bits/byte": trial.decoded.test_bits_per_byte,
-            "tokens/s": trial.decoded.tokens_per_second,
-            "bytes/s": trial.decoded.bytes_per_second,
-            "tokens/forward": trial.decoded.timing.tokens_per_forward,
-            "repeated 4-grams": trial.decoded.samples.repetition,
-            "in real text": trial.decoded.samples.real_repetition,
-        }
-        for trial in selection.comparable(trials, baselines=True)
-    ]
-    st.dataframe(rows, column_config=_COLUMNS, hide_index=True, placeholder="")
-    st.subheader(f"A sample from trial {chosen.number}")
-    st.code(found.samples.texts[0], language=None, wrap_lines=True)
-
-
-def _show_training(trials: Sequence[Trial]) -> None:
-    if short := [trial for trial in trials if trial.stage == TRAINING and trial.outcome]:
-        st.subheader("Short trainings")
-        st.caption("λ widens the masked window; p and β set how much less a prediction counts after masks.")
-        rows = [
-            _row(trial)
-            | {"state": trial.state, "bits/byte": (found := figures_of(trial)).get("bits_per_byte")}
-            | {"bits/byte at four tokens a pass": found.get("parallel_bits_per_byte")}
-            for trial in short
-        ]
-        st.dataframe(rows, column_config=_COLUMNS, hide_index=True, placeholder="")
-    if failed := [trial for trial in trials if trial.error]:
-        st.subheader("Failed trials")
-        st.dataframe(
-            [{"trial": each.number, "settings": each.label, "cause": each.error} for each in failed], hide_index=True
+    if not record.landscape().front:
+        widgets.say(
+            f"This study is {record.status}, and has no decoding trial yet. {record.study.error or ''}", "answer"
         )
+        return
+    address.number("budget", 100 * DEFAULT_BUDGET, 0, _MOST_BUDGET)
+    meaning = "How much worse than the best trial you would accept, in bits per byte, to gain speed."
+    budget = second.number_input(
+        "Quality budget (%)", 0.0, _MOST_BUDGET, step=1.0, format="%g", key="budget", help=meaning
+    )
+    keys = list(dict.fromkeys([trade_off.MODE, *(key for key in record.table if "." in key)]))
+    address.one_of("colour", keys)
+    colour = third.selectbox("Colour by", keys, format_func=style.short_title, key="colour", help=widgets.TERMS["mode"])
+    others = [name for name in shelf.study_names if name != record.study.name]
+    address.some_of("overlay", others)
+    meaning = "Other studies of the same text, timed on the same hardware."
+    names = fourth.multiselect("Overlay", others, key="overlay", placeholder="Other studies", help=meaning)
+
+    rule = Rule(budget / 100)
+    chosen = _advise(record, rule)
+    own = record.landscape(_hardware(record))
+    overlaid = [other for other in map(shelf.study, names) if other and _agrees(record, own, other)]
+    drawn = {trial.number: trial for trial in (*own.tried, *own.baselines)}
+    promoted = {
+        alias: drawn[entry.trial]
+        for alias, entry in shelf.aliases.items()
+        if entry.study == record.study.name and entry.trial in drawn
+    }
+    figure = trade_off.chart(
+        own,
+        chosen if chosen and chosen.number in drawn else None,
+        rule.limit(record.trials),
+        promoted,
+        colour,
+        [other.landscape(own.hardware) for other in overlaid],
+    )
+    left, right = st.columns([5, 3], gap="large")
+    with left:
+        widgets.plot(figure, "chart", on_select=_take_click, selection_mode="points")
+        hidden = f" {len(own.tried) - len(own.drawn):,} trials lie beneath others, and are only in the table."
+        widgets.say(
+            f"{conditions(record.study, own.front[0])} The front joins the trials that no other beats on both counts; "
+            f"bars are 95% intervals.{hidden * (len(own.drawn) < len(own.tried))}"
+        )
+    with right:
+        _show_point(
+            {each.study.name: each for each in (record, *overlaid)}, record, chosen or own.front[0], budget, chosen
+        )
+    st.subheader("All decoding trials", anchor=False)
+    rows = record.table[record.table["stage"] == DECODING].dropna(axis="columns", how="all")
+    settings = [key for key in rows if "." in key and rows[key].nunique(dropna=False) > 1]
+    shown = ["trial", "front", *settings, *_FIGURES, "repetition", *["hardware"] * (len(record.hardware) > 1)]
+    front = st.column_config.CheckboxColumn(help=widgets.TERMS["front"])
+    rows = rows.sort_values(["front", "bits_per_byte"], ascending=[False, True])
+    widgets.table(rows, f"{record.study.name}-trials", shown, front=front)
 
 
-def _row(trial: Trial) -> dict[str, object]:
-    return {"trial": trial.number, "settings": trial.label}
+def _advise(record: StudyRecord, rule: Rule) -> Trial | None:
+    try:
+        advice = recommend(record.trials, rule)
+    except UserError as error:
+        widgets.say(str(error), "caution")
+        return None
+    widgets.say(advice.sentence + tie_note(advice.ties), "answer")
+    if advice.baseline_note:
+        widgets.say(f"{advice.baseline_note} It is an ordinary language model, trained on as many tokens.", "caution")
+    if is_provisional(record.study, record.landscape().front):
+        widgets.say(
+            f"Provisional: the study is {record.status}, and its front is yet to be timed again and tested.", "caution"
+        )
+    return advice.trial
+
+
+def _hardware(record: StudyRecord) -> str | None:
+    if len(record.hardware) == 1:
+        return None
+    address.one_of("hardware", record.hardware)
+    meaning = "Speeds from different hardware never share a chart. The advice is for the first, which was timed last."
+    return st.selectbox("Hardware", record.hardware, key="hardware", help=meaning)
+
+
+def _agrees(record: StudyRecord, own: trade_off.Landscape, other: StudyRecord) -> bool:
+    cause = own.mismatch(other.landscape(own.hardware if own.hardware in other.hardware else None))
+    if other.study.plan.corpus_hash != record.study.plan.corpus_hash:
+        cause = f"it is on another text, {other.study.plan.corpus.removeprefix('corpora/')}"
+    if cause:
+        widgets.say(f"{other.study.name} is not overlaid: {cause}.", "caution")
+    return cause is None
+
+
+def _take_click() -> None:
+    with suppress(LookupError):
+        st.session_state["point"] = st.session_state["chart"]["selection"]["points"][-1]["customdata"]
+
+
+def _show_point(
+    records: dict[str, StudyRecord], record: StudyRecord, trial: Trial, budget: float, chosen: Trial | None
+) -> None:
+    """The clicked trial, or else `trial`."""
+
+    def parse(text: str) -> str:
+        study, _, number = text.partition("/")
+        found = records[study].by_number.get(int(number)) if study in records else None
+        if found is None or (found.stage, found.state) != (DECODING, "complete"):
+            raise ValueError
+        return text
+
+    if point := address.bound("point", "", parse):
+        study, _, number = point.partition("/")
+        record = records[study]
+        trial = record.by_number[int(number)]
+    by_budget = trial is chosen and not point
+    rule = ("--budget", f"{budget:g}%") if by_budget else ("--trial", str(trial.number))
+    trial_details.show(record, trial, trial is chosen, promote_command(record.study, *rule))
+    if point and chosen and trial is not chosen:
+        st.button("Back to the recommended trial", on_click=st.session_state.update, kwargs={"point": ""})

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from card.errors import UserError, nearest
 from card.presets import PRESETS
 from card.settings import Settings
-from flows.ports import LOOPBACK
+from flows.ports import LOOPBACK, url_of
 
 _OVERRIDE = re.compile(r"\w[\w.-]*=")
 
@@ -67,6 +67,19 @@ _ARGUMENTS: dict[str, tuple[str, dict[str, Any]]] = {
     "--batch-size": ("--batch-size", {"type": int, "default": 1, "metavar": "N", "help": "concurrent requests"}),
     "--seconds": ("--seconds", {"type": _positive, "default": 5.0, "help": "time spent measuring (default: 5)"}),
     "--host key": ("--host", {"default": LOOPBACK, "help": f"default: {LOOPBACK}; others need CARD_API_KEY"}),
+    "--host password": (
+        "--host",
+        {"default": LOOPBACK, "help": f"default: {LOOPBACK}; others need CARD_DASHBOARD_PASSWORD"},
+    ),
+    "--base-path": ("--base-path", {"default": "", "metavar": "/PATH", "help": "where a proxy puts it"}),
+    "--endpoint": (
+        "--endpoint",
+        {"default": url_of(LOOPBACK, 8000), "metavar": "URL", "help": "of `card serve` (default: %(default)s)"},
+    ),
+    "--html": (
+        "--html",
+        {"nargs": "?", "const": "", "metavar": "FILE", "help": "a study's chart as one file (default: STUDY.html)"},
+    ),
     "--port 8000": ("--port", {"type": int, "default": 8000, "help": "default: 8000"}),
     "--port 8501": ("--port", {"type": int, "default": 8501, "help": "default: 8501"}),
 }
@@ -98,9 +111,16 @@ COMMANDS = {
     "generate": Command("continue a prompt", "models:generate", ("model", "--prompt", "--max-tokens", "--stop")),
     "bench": Command("time each decoding mode", "models:bench", ("model", "--prompts", "--batch-size", "--seconds")),
     "serve": Command("host models behind OpenAI's API", "servers:serve", ("[models]", "--host key", "--port 8000")),
-    "dashboard": Command("chart speed against quality", "servers:dashboard", ("--port 8501",), False),
+    "dashboard": Command(
+        "chart speed against quality",
+        "servers:dashboard",
+        ("--host password", "--port 8501", "--base-path", "--endpoint"),
+        False,
+    ),
     "list": Command("list corpora, runs, studies and aliases", "browse:list_all", (), False),
-    "show": Command("show a study, an alias or a run", "show:show", ("subject", "--export"), False),
+    "show": Command(
+        "show a study, an alias or a run", "show:show", ("subject", "--export", "--html", "--budget"), False
+    ),
     "clean": Command("remove the models that nothing refers to", "browse:clean", ("--dry-run",), False),
 }
 

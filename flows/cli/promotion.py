@@ -6,7 +6,7 @@ import flows.promote
 from card.errors import UserError
 from card.models.config import ModelConfig
 from flows.cli.report import Report, next_command
-from flows.cli.study_report import tie_note
+from flows.reports.recommendation import tie_note
 from flows.workspace import Workspace
 from flows.workspace.registry import Registry
 from flows.workspace.studies import Study

@@ -4,7 +4,6 @@ from argparse import Namespace
 
 from flows.cli.inputs import inputs
 from flows.cli.report import Report
-from flows.dashboard import show_dashboard
 from flows.workspace import Workspace
 from flows.workspace.registry import BEST
 
@@ -19,5 +18,7 @@ def serve(args: Namespace) -> Report:
 
 
 def dashboard(args: Namespace) -> Report:
-    show_dashboard(Workspace.at(args.workspace), args.port)
+    from flows.dashboard import show_dashboard
+
+    show_dashboard(Workspace.at(args.workspace), args.host, args.port, args.base_path, args.endpoint)
     return Report({}, "Stopped.")

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from dataclasses import asdict
+from pathlib import Path
 
 from card.errors import UserError, nearest
 from flows.cli.report import Report, printable, table
@@ -12,17 +13,26 @@ from flows.workspace import Workspace, is_name
 from flows.workspace.registry import Promotion, Registry
 from flows.workspace.runs import Run
 from flows.workspace.studies import Study
+from sweeps.selection import Rule
 from sweeps.trial import DECODING, TRAINING, Trial
 
 
 def show(args: Namespace) -> Report:
     workspace, name = Workspace.at(args.workspace), args.subject
-    if args.export or (is_name(name) and Study(workspace, name).exists):
+    if args.budget is not None and args.html is None:
+        raise UserError("--budget sets the advice in the --html page. Give --html too.")
+    if args.export or args.html is not None or (is_name(name) and Study(workspace, name).exists):
         study = Study.find(workspace, name)
         for path in args.export:
             export(study.trials(), path)
             say(f"Wrote {path}.")
-        return _study(study)
+        if args.html is None:
+            return _study(study)
+        from flows.reports.page import write_page
+
+        path = Path(args.html or f"{name}.html")
+        write_page(study, Rule() if args.budget is None else Rule(args.budget), path)
+        return Report(study_report(study).fields | {"html": str(path.resolve())}, f"Wrote {path}.")
     if name in (history := Registry(workspace).history()):
         return _alias(name, history[name])
     if is_name(name) and (run := Run(workspace, name)).exists:

@@ -6,8 +6,9 @@ from argparse import Namespace
 from card.data.corpus import Corpus
 from flows.cli.inputs import inputs
 from flows.cli.report import Report, next_command, printable
-from flows.cli.study_report import study_report, tie_note
+from flows.cli.study_report import study_report
 from flows.console import say
+from flows.reports.recommendation import tie_note
 from flows.run import bits_per_byte, promote_if_better
 from flows.sweeping.launch import SweepRequest, launch
 from flows.workspace import Workspace

@@ -46,10 +46,6 @@ def study_report(study: Study) -> Report:
     return Report(fields, printable("\n\n".join(paragraphs)))
 
 
-def tie_note(ties: Sequence[Trial]) -> str:
-    return f" It is tied with {', '.join(f'trial {t.number} ({t.label})' for t in ties)}." if ties else ""
-
-
 def _front_table(trials: Sequence[Trial], hardware: str) -> str:
     front, timed = selection.front(trials, hardware=hardware), selection.comparable(trials, True, hardware)
     best = (front or timed)[0]

@@ -37,8 +37,12 @@ def build_app(new_service: Callable[[], Service], access: Access) -> FastAPI:
     app.add_middleware(Guard, access=access)
     for kind in ApiError, HTTPException, Exception:
         app.add_exception_handler(kind, _refusal)
-    bodies = {"/v1/completions": (completions, Completion), "/v1/chat/completions": (chat_completions, Chat)}
-    bodies |= {"/tokenize": (tokenize, Tokenize), "/detokenize": (detokenize, Detokenize)}
+    bodies: dict[str, tuple[Callable[..., Any], type[Body]]] = {
+        "/v1/completions": (completions, Completion),
+        "/v1/chat/completions": (chat_completions, Chat),
+        "/tokenize": (tokenize, Tokenize),
+        "/detokenize": (detokenize, Detokenize),
+    }
     for path, (handler, body) in bodies.items():
         app.post(path, openapi_extra=_documented(body))(handler)
     app.get("/v1/models")(models)

@@ -3,11 +3,13 @@
 import asyncio
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from time import monotonic
 
 from card.decoding.request import Request
@@ -74,13 +76,11 @@ class EngineLink:
             await asyncio.sleep(_WATCH_SECONDS)
             if self.process.poll() is not None:
                 await self._restart(f"died with status {self.process.returncode}")
-            elif monotonic() > self._deadline and not self._connection.poll():
+            elif monotonic() > self._deadline:
                 await self._restart("stalled")
 
     def close(self) -> None:
-        asyncio.get_running_loop().remove_reader(self._connection.fileno())
         self.process.kill()
-        self._sender.submit(self._connection.close)
 
     def _spawn(self) -> None:
         self._connection, theirs = Pipe()
@@ -89,7 +89,8 @@ class EngineLink:
             # In a session of its own it misses a terminal's Ctrl-C, and so can finish what is under way.
             self.process = subprocess.Popen(command, pass_fds=[theirs.fileno()], start_new_session=True)
         self._deadline = monotonic() + _START_SECONDS
-        asyncio.get_running_loop().add_reader(self._connection.fileno(), self._receive)
+        # A thread, since an event loop would make the pipe non-blocking, and long messages would then tear.
+        threading.Thread(target=self._listen, args=(self._connection, asyncio.get_running_loop()), daemon=True).start()
         self._send(self._setup)
 
     async def _restart(self, cause: str) -> None:
@@ -104,11 +105,13 @@ class EngineLink:
     def _send(self, message: object) -> None:
         self._sender.submit(self._connection.send, message)
 
-    def _receive(self) -> None:
-        try:
-            report: Report = self._connection.recv()
-        except (EOFError, OSError):
-            asyncio.get_running_loop().remove_reader(self._connection.fileno())
+    def _listen(self, connection: Connection, loop: asyncio.AbstractEventLoop) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                loop.call_soon_threadsafe(self._take, connection, connection.recv())
+
+    def _take(self, connection: Connection, report: Report) -> None:
+        if connection is not self._connection:
             return
         self._deadline = float("inf") if report.paused else monotonic() + self._setup.settings.stall_seconds
         self.running = report.running

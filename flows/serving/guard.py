@@ -6,12 +6,11 @@ import hmac
 import os
 from contextlib import suppress
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from flows.ports import is_loopback
+from flows.ports import is_loopback, names_loopback
 from flows.serving.errors import ApiError
 
 KEY_VARIABLE, OPEN_PATH = "CARD_API_KEY", "/health"
@@ -37,21 +36,15 @@ class Access:
         if self.local and not is_loopback((scope.get("server") or [""])[0]):
             raise ApiError(403, f"This endpoint answers only on loopback. To open it, set {KEY_VARIABLE}.")
         # Otherwise a web page could reach this port, directly or through a DNS name that it controls.
-        if self.local and not _names_loopback(f"//{headers.get('host', '')}"):
+        if self.local and not names_loopback(f"//{headers.get('host', '')}"):
             raise ApiError(400, "The Host header must name localhost or a loopback address.", code="invalid_host")
-        if self.local and "origin" in headers and not _names_loopback(headers["origin"]):
+        if self.local and "origin" in headers and not names_loopback(headers["origin"]):
             raise ApiError(403, "Pages from other origins may not call this endpoint.")
         if self.key_hash and scope["path"].removeprefix(scope.get("root_path", "")) != OPEN_PATH:
             scheme, _, key = headers.get("authorization", "").partition(" ")
             given = hashlib.sha256(key.strip().encode("latin-1")).digest()
             if scheme.lower() != "bearer" or not hmac.compare_digest(given, self.key_hash):
                 raise ApiError(401, "Send the API key as `Authorization: Bearer KEY`.", code="invalid_api_key")
-
-
-def _names_loopback(url: str) -> bool:
-    with suppress(ValueError):
-        return is_loopback(urlsplit(url).hostname or "")
-    return False
 
 
 class Guard:

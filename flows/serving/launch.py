@@ -1,5 +1,6 @@
 """`card serve`: check what can be checked, start Ray Serve, and pass on its notices until told to stop."""
 
+import logging
 import os
 import signal
 import threading
@@ -41,6 +42,7 @@ def serve_models(
 
         from flows.serving.deployment import QUIET, bound
 
+        logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.WARNING)
         options = {"host": host, "port": port, "request_timeout_s": settings.timeout_seconds + 5}
         serve.start(http_options=options, proxy_location="HeadOnly", logging_config=QUIET)
         notices = _Notices()

@@ -14,7 +14,7 @@ from flows.serving.guard import OPEN_PATH, Access, Guard
 
 HOST_VARIABLE = "CARD_SERVE_HOST"
 ENVIRONMENT = {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": f"{__name__}.middlewares"}
-_HEALTH_SECONDS = 2
+_HEALTH_SECONDS, _ATTEMPTS = 2, 3
 _BROKEN = ApiError(503, "The replica was lost. Send the request again.", code="replica_lost")
 
 
@@ -29,7 +29,10 @@ def health_response(status: str) -> Response:
 
 
 class Understudy:
-    """Puts Serve's plain-text refusals, and its silence when a replica dies, into the endpoint's own terms."""
+    """Puts Serve's plain-text refusals, and its silence when a replica dies, into the endpoint's own terms.
+
+    It stands behind the guard, so a request's first message holds its whole body.
+    """
 
     def __init__(self, app: ASGIApp) -> None:
         self._app, self._was_ready = app, False
@@ -37,10 +40,14 @@ class Understudy:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"].startswith("/-/"):
             return await self._app(scope, receive, send)
-        relay, health = _Relay(send), scope["path"] == OPEN_PATH
+        body, health = await receive(), scope["path"] == OPEN_PATH
         with suppress(TimeoutError):
             async with asyncio.timeout(_HEALTH_SECONDS if health else None):
-                await self._app(scope, receive, relay)
+                # A request changes nothing, so one that a replica took with it unanswered goes to another.
+                for _ in range(_ATTEMPTS):
+                    await self._app(dict(scope), (relay := _Relay(body, receive, send)).receive, relay.send)
+                    if relay.status or relay.client_left:
+                        break
         if relay.passed:
             self._was_ready = True
             if relay.open_stream:
@@ -59,11 +66,17 @@ class Understudy:
 class _Relay:
     """Passes a replica's response on, and holds back one that Serve made itself."""
 
-    def __init__(self, send: Send) -> None:
-        self._send, self.passed, self.open_stream = send, False, False
+    def __init__(self, body: Message, receive: Receive, send: Send) -> None:
+        self._unread, self._receive, self._send = [body], receive, send
+        self.passed = self.open_stream = self.client_left = False
         self.status: int | None = None
 
-    async def __call__(self, message: Message) -> None:
+    async def receive(self) -> Message:
+        message = self._unread.pop() if self._unread else await self._receive()
+        self.client_left = message["type"] == "http.disconnect"
+        return message
+
+    async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self.status, kind = message["status"], Headers(raw=message["headers"]).get("content-type", "")
             self.passed = message["status"] < 400 or kind == "application/json"

@@ -44,7 +44,12 @@ def inherit_decodings(
     fitting = []
     for trial in trials:
         found, params = trial.decoded, {key: value for key, value in trial.params.items() if key != CHECKPOINT}
-        if found.model in stored and space.contains(params) and settings_of(params).without_sampling() == found.decode:
+        # A fixed point may leave out a searched setting, and then has the value that it ran with.
+        ran_with = {
+            key: found.decode[key.partition(".")[2]] for key, each in space.search.items() if each.applies(params)
+        }
+        inside = space.contains(params) or space.contains(ran_with | params)
+        if found.model in stored and inside and settings_of(params).without_sampling() == found.decode:
             place = {CHECKPOINT: stored.index(found.model)} if found.model != stored[0] else {}
             fitting.append(replace(trial, params=params | place))
     _take(study, source, fitting)

@@ -71,6 +71,10 @@ class Registry:
     def current(self, alias: str) -> Promotion | None:
         return next(reversed(self.history().get(alias, [])), None)
 
+    def promoted_from(self, study: str) -> dict[str, int]:
+        """The trial of each alias that now points into `study`."""
+        return {alias: entries[-1].trial for alias, entries in self.history().items() if entries[-1].study == study}
+
     def point(self, alias: str, promotion: Promotion) -> None:
         history = self.history()
         history.setdefault(checked_name(alias), []).append(promotion)

@@ -30,6 +30,11 @@ class Run(Job):
                 if (run.result or {}).get("fingerprint") == wanted and run.complete:
                     yield run
 
+    @staticmethod
+    def name_of(model: str) -> str:
+        """The run whose model has this stored path; empty if it is no run's."""
+        return model.removeprefix("results/runs/").removesuffix("/model") if model.startswith("results/runs/") else ""
+
     @property
     def model(self) -> Path:
         return self.folder / "model"

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from card.errors import UserError
 from card.records import FORMAT, read_record, write_record
 from flows.workspace import Workspace
 from flows.workspace.jobs import Job
-from flows.workspace.typed import typed
+from flows.workspace.typed import typed, typed_json
 from sweeps.selection import calibrated
 from sweeps.space import Space
 from sweeps.trial import Params, Quality, Timing, Trial
@@ -39,6 +40,12 @@ class Confirmation:
     number: int
     timing: Timing
     tests: list[Quality]
+
+
+@dataclass(frozen=True)
+class _Line:
+    trial: Trial | None = None
+    confirmation: Confirmation | None = None
 
 
 class Study(Job):
@@ -73,21 +80,28 @@ class Study(Job):
     def keep(self, kept: Kept) -> None:
         write_record(self.folder / "kept.json", asdict(kept))
 
-    def trials(self) -> list[Trial]:
-        trials: list[Trial] = []
-        try:
-            for line in map(json.loads, self._whole_lines().splitlines()):
-                if "trial" in line:
-                    trials.append(typed(Trial, line["trial"]))
+    def trials(self, skipping: Callable[[str], None] | None = None) -> list[Trial]:
+        """A damaged line is an error, unless there is `skipping` to tell of it."""
+        trials: dict[int, Trial] = {}
+        *lines, unended = self._content().split(b"\n")
+        for place, text in enumerate(lines, 1):
+            try:
+                line = typed_json(_Line, text)
+                if line.trial:
+                    trials[line.trial.number] = line.trial
+                elif again := line.confirmation:
+                    outcome = replace(trials[again.number].decoded, timing=again.timing, tests=again.tests)
+                    trials[again.number] = replace(trials[again.number], outcome=outcome)
                 else:
-                    again = typed(Confirmation, line["confirmation"])
-                    first = trials[again.number]
-                    trials[again.number] = replace(
-                        first, outcome=replace(first.decoded, timing=again.timing, tests=again.tests)
-                    )
-        except (ValueError, LookupError, TypeError):
-            raise UserError(f"{self._table} is damaged after trial {len(trials) - 1}. Restore it.") from None
-        return calibrated(trials)
+                    raise ValueError
+            except (ValueError, LookupError):
+                cause = f"Line {place} of {self._table} is damaged."
+                if skipping is None:
+                    raise UserError(f"{cause} Restore it.") from None
+                skipping(cause)
+        if unended and skipping and self.status != "running":
+            skipping(f"The last line of {self._table} is half written.")
+        return calibrated(list(trials.values()))
 
     def add(self, trial: Trial) -> Trial:
         """Store it under the next number."""
@@ -111,8 +125,11 @@ class Study(Job):
 
     def _whole_lines(self) -> bytes:
         """A last line without its end is being written, or was when its writer died."""
-        content = self._table.read_bytes() if self._table.exists() else b""
+        content = self._content()
         return content[: content.rfind(b"\n") + 1]
+
+    def _content(self) -> bytes:
+        return self._table.read_bytes() if self._table.exists() else b""
 
 
 # Within a JSON string the quotes would be escaped, so this occurs once for each trial.

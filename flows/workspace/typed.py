@@ -10,6 +10,10 @@ def typed(kind: type[T], stored: Any) -> T:
     return _adapter(cast(Any, kind)).validate_python(stored)
 
 
+def typed_json(kind: type[T], text: bytes) -> T:
+    return _adapter(cast(Any, kind)).validate_json(text)
+
+
 @cache
 def _adapter(kind: Any) -> Any:
     from pydantic import TypeAdapter

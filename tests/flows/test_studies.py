@@ -214,7 +214,7 @@ search:
 
         def kill_as_the_kernel_would():
             eventually(lambda: study.exists and len(study.trials()) >= 2)
-            actors = (each for each in psutil.Process().children(recursive=True) if is_titled(each, "ray::Evaluate"))
+            actors = (each for each in psutil.Process().children(recursive=True) if is_titled(each, "Trainable"))
             next(actors).kill()
 
         with ThreadPoolExecutor() as pool:

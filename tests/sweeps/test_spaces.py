@@ -99,7 +99,7 @@ def test_importances_find_the_setting_that_matters(space_of):
         Trial(
             n, DECODING, point, outcome=decoding(n, 2 - point["decode.threshold"], point["decode.block_size"]).outcome
         )
-        for n, point in enumerate(proposed(space, 60)[5:])
+        for n, point in enumerate(each for each in proposed(space, 70) if "decode.threshold" in each)
     ]
     found = importances(DECODING, space, trials)
     assert [max(shares, key=shares.get) for shares in found.values()] == ["decode.threshold", "decode.block_size"]

@@ -83,10 +83,16 @@ def test_metrics_count_what_was_delivered(server):
     assert figures(server.address, "card_tokens_per_second") > [0]
 
 
+def test_requests_and_replies_far_larger_than_a_pipe_holds(server):
+    assert server.short(prompt=[[7] * 2000] * 128, max_tokens=0).usage.prompt_tokens == 128 * 2001
+    (choice,) = server.short(prompt="a" * 4000, echo=True, logprobs=20, max_tokens=0).choices
+    assert len(choice.logprobs.top_logprobs) == 4000
+
+
 def test_a_full_queue_gives_429_and_a_client_that_leaves_makes_room(server):
     _, stream = server.stream(n=3)
     eventually(lambda: (figures(server.address, "card_running"), figures(server.address, "card_queue")) == ([2], [1]))
-    with pytest.raises(openai.RateLimitError, match="queue_full") as refusal:
+    with pytest.raises(openai.RateLimitError, match="queue is full") as refusal:
         server.short()
     assert (refusal.value.response.headers["retry-after"], server.health()) == ("1", "ready")
     stream.close()

@@ -174,7 +174,7 @@ def test_chat_continues_the_template(client, model):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"prompt": "é " * 100}, "context_length_exceeded"),
+        ({"prompt": "é " * 100}, "takes 301 tokens"),
         ({"prompt": "a " * 10**6}, "at least"),
         ({"prompt": ["a", 1]}, "prompt must be"),
         ({"prompt": [-1]}, "from 0 to"),

@@ -64,7 +64,7 @@ def test_four_times_capacity_with_a_promotion_and_a_killed_replica(finished_run,
         print(json.dumps(outcomes), megabytes)
         answered = [key for key in outcomes if key.startswith("fp_")]
         assert (outcomes.total(), len(answered), outcomes["429 queue_full"] > 0) == (REQUESTS, 2, True)
-        assert outcomes.keys() <= {*answered, "429 queue_full", "503 replica_lost", "broken"}
+        assert outcomes.keys() <= {*answered, "429 queue_full", "broken"}
         assert outcomes["broken"] <= PLACES
         assert megabytes[-1] < 1.1 * megabytes[1]
         eventually(lambda: figures(address, "card_running") == [0] * REPLICAS and len(engines_of(process)) == REPLICAS)

@@ -1,0 +1,118 @@
+"""How the settings bear on quality and speed. Tables are as `flows.export.rows` makes them."""
+
+import html
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+from pandas.api.types import is_float_dtype, is_integer_dtype
+
+from flows.reports import style
+
+TAIL_FACTOR, THRESHOLD = "objective.tail_factor", "decode.threshold"
+GOAL_NAMES = {
+    "bits_per_byte": "quality",
+    "parallel_bits_per_byte": "quality at 4 tokens a pass",
+    "relative_speed": "speed",
+}
+MOST_POINTS = 400
+_MOST_ROWS = 8
+
+
+def importance_bars(goals: Mapping[str, Mapping[str, float]]) -> go.Figure:
+    keys = sorted(next(iter(goals.values())), key=lambda key: sum(shares.get(key, 0) for shares in goals.values()))
+    bars = [
+        go.Bar(
+            x=[100 * shares.get(key, 0) for key in keys],
+            y=[html.escape(style.short_title(key)) for key in keys],
+            name=f"for {GOAL_NAMES[goal]}",
+            orientation="h",
+            marker={"color": colour, "pattern": {"shape": pattern, "solidity": 0.75}},
+            hovertemplate="%{y}: %{x:.0f}%<extra></extra>",
+        )
+        for (goal, shares), colour, pattern in zip(goals.items(), (style.BLUE, style.ORANGE), ("", "/"), strict=True)
+    ]
+    return style.finished(go.Figure(bars), "Importance, % (higher matters more)", "", max(260, 90 + 44 * len(keys)))
+
+
+def thinned(table: pd.DataFrame, goal: str) -> pd.DataFrame:
+    """The best few, and an even spread of the rest."""
+    if len(table) <= MOST_POINTS:
+        return table
+    best = table.sort_values(goal, ascending=goal != "bytes_per_second").head(MOST_POINTS // 10)
+    return pd.concat([table.drop(best.index).sample(MOST_POINTS - len(best), random_state=0), best])
+
+
+def slice_of(table: pd.DataFrame, key: str, goal: str, log: bool) -> go.Figure:
+    rows = thinned(table.dropna(subset=[key, goal]), goal)
+    points = go.Scatter(
+        x=rows[key] if _is_number(rows[key]) else rows[key].astype(str).map(html.escape),
+        y=rows[goal],
+        text=rows["trial"],
+        mode="markers",
+        marker={"color": style.BLUE, "size": 9 if len(rows) < 100 else 5},
+        hovertemplate="trial %{text}<br>%{x}<br>%{y:,.4~r}<extra></extra>",
+    )
+    axis = {"type": "log", "dtick": "D2"} if log else {}
+    title = style.AXES[goal].replace(" (", "<br>(")
+    return style.finished(go.Figure(points), html.escape(style.setting_title(key)), title, 300, xaxis=axis)
+
+
+def heat_map(table: pd.DataFrame, goal: str) -> go.Figure:
+    """Each cell is the median of the trials with that τ, on checkpoints of that λ."""
+    rows = table.dropna(subset=[THRESHOLD, goal])
+    windows = rows[TAIL_FACTOR] if TAIL_FACTOR in rows else pd.Series(np.nan, rows.index)
+    if windows.nunique() > _MOST_ROWS:
+        windows = windows.groupby(pd.qcut(windows, _MOST_ROWS, duplicates="drop"), observed=True).transform("median")
+    tenths = (10 * rows[THRESHOLD]).round(9).astype(int).clip(upper=9)
+    cells = rows[goal].groupby([windows.fillna(0), tenths]).median().unstack().reindex(columns=range(10))
+    speed = goal == "bytes_per_second"
+    heat = go.Heatmap(
+        z=cells.to_numpy(),
+        x=[f"{tenth / 10:g}–{(tenth + 1) / 10:g}" for tenth in cells.columns],
+        y=[f"{window:.3g}" if window else "not searched" for window in cells.index],
+        text=cells.map(lambda value: "" if np.isnan(value) else format(value, ",.0f" if speed else ".3f")).to_numpy(),
+        texttemplate="%{text}",
+        hovertemplate="λ %{y}, τ %{x}: %{text}<extra></extra>",
+        hoverongaps=False,
+        xgap=2,
+        ygap=2,
+        colorscale=style.SCALE,
+        reversescale=not speed,
+        colorbar={"title": {"text": style.AXES[goal].replace(" (", "<br>("), "side": "right"}, "thickness": 12},
+    )
+    names = {"type": "category", "showgrid": False}
+    titles = style.setting_title(THRESHOLD), style.setting_title(TAIL_FACTOR)
+    return style.finished(go.Figure(heat), *titles, max(280, 110 + 36 * len(cells)), xaxis=names, yaxis=names)
+
+
+def parallel_coordinates(table: pd.DataFrame, keys: Sequence[str], goals: Sequence[str], goal: str) -> go.Figure:
+    """A line for each trial. Where a setting has no effect, the line passes through "none"."""
+    rows = thinned(table.dropna(subset=[goal]), goal)
+    rows = rows.sort_values(goal, ascending=goal == "bytes_per_second")
+    axes = [_axis(rows[key], style.short_title(key)) for key in keys if rows[key].nunique(dropna=False) > 1]
+    names = {"bits_per_byte": "bits/byte ↓", "parallel_bits_per_byte": "at 4 a pass ↓", "bytes_per_second": "bytes/s ↑"}
+    axes += [_axis(rows[each], names[each]) for each in goals]
+    line = {"color": rows[goal], "colorscale": style.SCALE, "reversescale": goal != "bytes_per_second"}
+    figure = go.Figure(go.Parcoords(dimensions=axes, line=line, labelfont={"size": 14}, tickfont={"size": 12}))
+    return style.finished(figure, "", "", 380, margin={"t": 60, "b": 30, "l": 70, "r": 60})
+
+
+def _is_number(column: pd.Series) -> bool:
+    return bool(is_float_dtype(column) or is_integer_dtype(column))
+
+
+def _axis(column: pd.Series, title: str) -> dict[str, object]:
+    if not _is_number(column):
+        codes, names = pd.factorize(column.astype(object).fillna("none").astype(str), sort=True)
+        ticks = {"tickvals": [*range(len(names))], "ticktext": [*map(html.escape, names)]}
+        return {"label": html.escape(title), "values": codes, **ticks}
+    low, high, gaps = column.min(), column.max(), bool(column.isna().any())
+    none, marks = low - 0.2 * (high - low or 1), sorted(set(np.linspace(low, high, 5)))
+    return {
+        "label": html.escape(title),
+        "values": column.fillna(none),
+        "tickvals": [none] * gaps + marks,
+        "ticktext": ["none"] * gaps + [f"{mark:,.0f}" if mark >= 100 else f"{mark:.3g}" for mark in marks],
+    }

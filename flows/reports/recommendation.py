@@ -1,0 +1,97 @@
+"""What to tell someone who has a quality budget. The choice is `card promote`'s own."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from flows.workspace.studies import Study
+from sweeps import selection
+from sweeps.comparison import Difference, held_out_difference, speed_difference
+from sweeps.selection import Rule
+from sweeps.trial import Trial
+
+_NAMED_TIES = 3
+_VERDICTS = {
+    "real": "beyond noise",
+    "tie": "within noise",
+    "unconfirmed": "unconfirmed, as each side was trained once",
+    "too few passages to tell": "on too little text to tell from noise",
+}
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    """`baseline` is the trial that would be chosen with `--any-objective`, if that is a baseline's."""
+
+    trial: Trial
+    sentence: str
+    ties: list[Trial]
+    baseline: Trial | None
+    baseline_note: str
+
+
+def recommend(trials: Sequence[Trial], rule: Rule) -> Recommendation:
+    chosen, tried = rule.choose(trials), selection.comparable(trials)
+    best = min(tried, key=lambda trial: trial.decoded.bits_per_byte)
+    one_token = [trial for trial in tried if trial.decoded.decode["mode"] == "single"]
+    plain = min(one_token, key=lambda trial: trial.decoded.bits_per_byte, default=best)
+    reference = "one token a pass" if one_token else f"trial {best.number}"
+    speed = "nothing in the budget is faster" if chosen is plain else _speed(chosen, plain, reference)
+    sentence = (
+        f"Within {100 * rule.budget:g}% of the best quality, choose trial {chosen.number} ({chosen.label}): "
+        f"{speed}, {_cost(chosen, best)}."
+    )
+    rival = next(iter(replace(rule, any_objective=True).candidates(trials)), None)
+    if rival is None or not rival.baseline:
+        return Recommendation(chosen, sentence, rule.ties(trials), None, "")
+    tied = (
+        speed_difference(rival.decoded, chosen.decoded).tie and held_out_difference(rival.decoded, chosen.decoded).tie
+    )
+    note = (
+        f"The autoregressive baseline {'ties' if tied else 'wins'}: trial {rival.number} ({rival.label}) is "
+        f"{_speed(rival, chosen, f'trial {chosen.number}')}, {_cost(rival, chosen)}."
+    )
+    return Recommendation(chosen, sentence, rule.ties(trials), rival, note)
+
+
+def tie_note(ties: Sequence[Trial]) -> str:
+    more = f" and {len(ties) - _NAMED_TIES} more" * (len(ties) > _NAMED_TIES)
+    named = ", ".join(f"trial {trial.number} ({trial.label})" for trial in ties[:_NAMED_TIES])
+    return f" It is tied with {named}{more}." if ties else ""
+
+
+def promote_command(study: Study, *rule: str) -> str:
+    return shlex.join(["card", "promote", study.name, *rule, "--workspace", str(study.workspace.root)])
+
+
+def conditions(study: Study, trial: Trial) -> str:
+    timing = trial.decoded.timing
+    return (
+        f"Quality on the validation split of {study.plan.corpus.removeprefix('corpora/')}. "
+        f"Speed with {timing.batch_size} request(s) at a time, at temperature 1, on {timing.hardware}."
+    )
+
+
+def is_provisional(study: Study, front: Sequence[Trial]) -> bool:
+    """Until a study ends, its front has been timed only once, and not scored on the test split."""
+    return study.status != "finished" or not all(trial.decoded.tests for trial in front)
+
+
+def _speed(own: Trial, other: Trial, name: str) -> str:
+    difference = speed_difference(own.decoded, other.decoded)
+    return f"{1 + difference.change:.2f}× as fast as {name} ({_verdict(difference)})"
+
+
+def _cost(own: Trial, other: Trial) -> str:
+    if own.decoded.quality == other.decoded.quality:
+        return "at no cost in quality"
+    difference = held_out_difference(own.decoded, other.decoded)
+    split = "test" if own.decoded.tests and other.decoded.tests else "validation"
+    return (
+        f"for {abs(difference.change):.1%} {'more' if difference.change > 0 else 'fewer'} bits per byte "
+        f"on the {split} split ({_verdict(difference)})"
+    )
+
+
+def _verdict(difference: Difference) -> str:
+    return _VERDICTS[difference.verdict]
