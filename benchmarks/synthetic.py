@@ -17,14 +17,14 @@ from flows.workspace.runs import Run
 from flows.workspace.studies import Study
 from sweeps.trial import DECODING, TRAINING, Decoded, Params, Quality, Samples, Scores, Timing, Trained, Trial
 
-_PLAN = Plan(Settings(), "corpora/synthetic/000000000000", "0")
+_PLAN = Plan(Settings().with_budget(steps=1), "corpora/synthetic/000000000000", "0")
 _PASSAGES, _ROUNDS, _CHECKPOINTS, _DISTINCT_CURVES = 18, 16, 8, 4
 
 
 def write_study(workspace: Workspace, name: str, trials: int) -> Study:
     """A fifth of its trials are short trainings."""
     chance, study = random.Random(0), Study(workspace, name)
-    space = study_space(read_space("all"), Config(Settings(), {}), ("single", "exact", "threshold"), trains=True)
+    space = study_space(read_space("all"), Config(_PLAN.settings, {}), ("single", "exact", "threshold"), trains=True)
     trainings = [_training(number, chance) for number in range(trials // 5)]
     kept = [trial.params for trial in trainings[:_CHECKPOINTS]]
     decodings = [_decoding(number, number - len(trainings), kept, chance) for number in range(len(trainings), trials)]

@@ -13,6 +13,7 @@ from dashboards import address
 from dashboards.records import Shelf, StudyRecord
 from flows.export import inert
 from flows.reports import style
+from flows.workspace import Workspace
 
 TERMS = {
     "bits_per_byte": "Quality: the bits that the decoder needs for each byte of held-out text. Lower is better.",
@@ -100,15 +101,20 @@ def table(rows: pd.DataFrame, name: str, shown: Sequence[str] | None = None, **c
     )
 
 
-def nothing_yet(shelf: Shelf, kind: str) -> None:
+def command(*words: str) -> str:
+    """To paste into a shell, for this workspace."""
+    return shlex.join(["card", *words, "--workspace", str(Workspace.at(None).root)])
+
+
+def nothing_yet(kind: str) -> None:
     st.info(f"This workspace has no {kind} yet. Make one with `card run`, and this page will show it.")
-    st.code(shlex.join(["card", "run", "my-text.txt", "--workspace", str(shelf.workspace.root)]), language=None)
+    st.code(command("run", "my-text.txt"), language=None)
 
 
 def chosen_study(shelf: Shelf, place: Any) -> StudyRecord | None:
     """The choice carries over from page to page. By default it is the latest study that can be read."""
     if not (names := shelf.study_names):
-        nothing_yet(shelf, "study")
+        nothing_yet("study")
         return None
     if (asked := st.query_params.get("study")) and asked not in names:
         say(f"This workspace has no study {asked[:100]}, so another is shown.", "caution")

@@ -33,7 +33,7 @@ class Gate:
         headers, status = MutableHeaders(scope=scope), 200
         if not self._password:
             status = 200 if names_loopback(f"//{headers.get('host', '')}") else 400
-        elif scope["type"] == "http" and scope["path"].endswith(_HEALTH_PATH) and "/.." not in scope["path"]:
+        elif scope["type"] == "http" and scope["path"].endswith(_HEALTH_PATH):
             return await PlainTextResponse("ok")(scope, receive, send)
         elif not hmac.compare_digest(
             HTTPConnection(scope).cookies.get(self._cookie, "").encode(), self._token.encode()

@@ -22,7 +22,7 @@ GOALS = {
     DECODING: {"bits_per_byte": "min", "relative_speed": "max"},
 }
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
-_FEWEST_FOR_IMPORTANCE, _MOST_FOR_IMPORTANCE = 4, 500
+_FEWEST_FOR_IMPORTANCE, _MOST_FOR_IMPORTANCE, _BEST_TRIALS = 4, 500, 20
 
 
 def open_storage(url: str | None, file: Path) -> BaseStorage:
@@ -97,10 +97,15 @@ def importances(stage: str, space: Space, trials: Sequence[Trial]) -> dict[str, 
     study = new_study(stage)
     study.add_trials(as_optuna(trial, space) for trial in usable)
 
+    # Its default of the best tenth is one or two trials of a small study, whose chance settings would then decide.
+    share = min(0.5, max(0.1, _BEST_TRIALS / len(usable)))
+    with warnings.catch_warnings(action="ignore"):
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=share)
+
     def shares(index: int, sign: int) -> dict[str, float]:
         with warnings.catch_warnings(action="ignore"):
             found = optuna.importance.get_param_importances(
-                study, params=varied, target=lambda trial: sign * trial.values[index]
+                study, evaluator=evaluator, params=varied, target=lambda trial: sign * trial.values[index]
             )
         return {key: float(share) for key, share in found.items()}
 

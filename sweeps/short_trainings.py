@@ -34,8 +34,11 @@ def is_poor(early: Scores | None, bar: Bar | None) -> bool:
     return early.single.bits_per_byte > bar[0] and early.parallel.bits_per_byte > bar[1]
 
 
-def worth_training(trials: Sequence[Trial], most: int) -> list[Trial]:
-    """Those that no other beats on quality, parallel quality and cost at once: the best at each, then by quality."""
+def worth_training(trials: Sequence[Trial], most: int, fill: bool = False) -> list[Trial]:
+    """Those that no other beats on quality, parallel quality and cost at once: the best at each, then by quality.
+
+    With `fill`, the beaten follow, by quality.
+    """
     failed = [trial.params for trial in trials if trial.stage == FULL]
     figures = {
         trial.number: (found.final.single.bits_per_byte, found.flops_per_token, found.final.parallel.bits_per_byte)
@@ -53,4 +56,5 @@ def worth_training(trials: Sequence[Trial], most: int) -> list[Trial]:
     ]
     leaders = [min(unbeaten, key=lambda number: figures[number][goal]) for goal in range(3) if unbeaten]
     by_number = {trial.number: trial for trial in trials}
-    return [by_number[number] for number in dict.fromkeys([*leaders, *unbeaten])][:most]
+    rest = sorted(figures, key=figures.__getitem__) if fill else []
+    return [by_number[number] for number in dict.fromkeys([*leaders, *unbeaten, *rest])][:most]

@@ -22,7 +22,8 @@ class Note(NamedTuple):
 class Request:
     """`prompt` holds tokens, the start token among them. `fixed_length` decodes on past an end token.
 
-    With `alternatives`, each token that is made gets a note with that many; with `rate_prompt`, so do the prompt's.
+    If `noted`, each token that is made gets a note, which is rated only if a number of `alternatives` is given.
+    With `rate_prompt`, the prompt's tokens get notes too.
     """
 
     prompt: tuple[int, ...]
@@ -32,6 +33,7 @@ class Request:
     fixed_length: bool = False
     alternatives: int | None = None
     rate_prompt: bool = False
+    noted: bool = False
 
     def check(self, context: int, vocab_size: int) -> None:
         if len(self.prompt) >= context:

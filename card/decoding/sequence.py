@@ -1,5 +1,6 @@
 """A request's state while it is being decoded."""
 
+import math
 import secrets
 
 from torch import Tensor
@@ -15,7 +16,7 @@ class Sequence:
 
     def __init__(self, request: Request, tokenizer: Tokenizer, context: int) -> None:
         self.request, self.settings = request, request.settings
-        self.noted = request.alternatives is not None
+        self.noted = request.noted or request.alternatives is not None
         self.tokens = list(request.prompt)
         self.limit = min(len(self.tokens) + request.max_tokens, context)
         self.seed = secrets.randbits(63) if self.settings.seed is None else scrambled(self.settings.seed)
@@ -53,10 +54,12 @@ class Sequence:
 
     def notes_on(self, tokens: list[int], logits: Tensor, forward: int | None = None) -> list[Note]:
         """On `tokens`, from the first rows of `logits` [R, V]. By default they are from the pass under way."""
+        forward = self.forwards + 1 if forward is None else forward
+        if (alternatives := self.request.alternatives) is None:
+            return [Note(token, forward, math.nan, []) for token in tokens]
         rated = logits[: len(tokens)].float().log_softmax(-1)
         own = rated[range(len(tokens)), tokens].tolist()
-        values, indices = (each.tolist() for each in rated.topk(min(self.request.alternatives or 0, rated.size(-1))))
-        forward = self.forwards + 1 if forward is None else forward
+        values, indices = (each.tolist() for each in rated.topk(min(alternatives, rated.size(-1))))
         return [
             Note(token, forward, own[row], list(zip(indices[row], values[row], strict=True)))
             for row, token in enumerate(tokens)

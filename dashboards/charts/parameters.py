@@ -33,7 +33,7 @@ def importance_bars(goals: Mapping[str, Mapping[str, float]]) -> go.Figure:
         )
         for (goal, shares), colour, pattern in zip(goals.items(), (style.BLUE, style.ORANGE), ("", "/"), strict=True)
     ]
-    return style.finished(go.Figure(bars), "Importance, % (higher matters more)", "", max(260, 90 + 44 * len(keys)))
+    return style.finished(go.Figure(bars), "Importance, % (higher matters more)", "", max(300, 90 + 44 * len(keys)))
 
 
 def thinned(table: pd.DataFrame, goal: str) -> pd.DataFrame:
@@ -50,13 +50,20 @@ def slice_of(table: pd.DataFrame, key: str, goal: str, log: bool) -> go.Figure:
         x=rows[key] if _is_number(rows[key]) else rows[key].astype(str).map(html.escape),
         y=rows[goal],
         text=rows["trial"],
+        showlegend=False,
         mode="markers",
         marker={"color": style.BLUE, "size": 9 if len(rows) < 100 else 5},
         hovertemplate="trial %{text}<br>%{x}<br>%{y:,.4~r}<extra></extra>",
     )
-    axis = {"type": "log", "dtick": "D2"} if log else {}
+    axis = {"type": "log", **_log_ticks(rows[key])} if log else {}
+    figure, without = go.Figure(points), table.loc[table[key].isna(), goal]
+    if without.notna().any():
+        best = without.max() if goal == "bytes_per_second" else without.min()
+        line = {"color": style.ORANGE, "dash": "dash", "width": 1.5}
+        name = f"best trial without {html.escape(style.short_title(key))}"
+        figure.add_scatter(x=[min(points.x), max(points.x)], y=[best] * 2, mode="lines", line=line, name=name)
     title = style.AXES[goal].replace(" (", "<br>(")
-    return style.finished(go.Figure(points), html.escape(style.setting_title(key)), title, 300, xaxis=axis)
+    return style.finished(figure, html.escape(style.setting_title(key)), title, 300, xaxis=axis)
 
 
 def heat_map(table: pd.DataFrame, goal: str) -> go.Figure:
@@ -71,7 +78,7 @@ def heat_map(table: pd.DataFrame, goal: str) -> go.Figure:
     heat = go.Heatmap(
         z=cells.to_numpy(),
         x=[f"{tenth / 10:g}–{(tenth + 1) / 10:g}" for tenth in cells.columns],
-        y=[f"{window:.3g}" if window else "not searched" for window in cells.index],
+        y=[f"{window:.3g}" if window else "no λ" for window in cells.index],
         text=cells.map(lambda value: "" if np.isnan(value) else format(value, ",.0f" if speed else ".3f")).to_numpy(),
         texttemplate="%{text}",
         hovertemplate="λ %{y}, τ %{x}: %{text}<extra></extra>",
@@ -94,9 +101,16 @@ def parallel_coordinates(table: pd.DataFrame, keys: Sequence[str], goals: Sequen
     axes = [_axis(rows[key], style.short_title(key)) for key in keys if rows[key].nunique(dropna=False) > 1]
     names = {"bits_per_byte": "bits/byte ↓", "parallel_bits_per_byte": "at 4 a pass ↓", "bytes_per_second": "bytes/s ↑"}
     axes += [_axis(rows[each], names[each]) for each in goals]
-    line = {"color": rows[goal], "colorscale": style.SCALE, "reversescale": goal != "bytes_per_second"}
+    line = {"color": rows[goal], "colorscale": [style.BLUE, style.RED], "reversescale": goal != "bytes_per_second"}
     figure = go.Figure(go.Parcoords(dimensions=axes, line=line, labelfont={"size": 14}, tickfont={"size": 12}))
     return style.finished(figure, "", "", 380, margin={"t": 60, "b": 30, "l": 70, "r": 60})
+
+
+def _log_ticks(values: pd.Series) -> dict[str, list[float] | list[str]]:
+    """Plotly's own crowd a narrow chart."""
+    digits = 1 if values.max() > 4 * values.min() else 2
+    marks = sorted({float(f"{mark:.{digits}g}") for mark in np.geomspace(values.min(), values.max(), 5)})
+    return {"tickvals": marks, "ticktext": [f"{mark:g}" for mark in marks]}
 
 
 def _is_number(column: pd.Series) -> bool:
@@ -109,7 +123,8 @@ def _axis(column: pd.Series, title: str) -> dict[str, object]:
         ticks = {"tickvals": [*range(len(names))], "ticktext": [*map(html.escape, names)]}
         return {"label": html.escape(title), "values": codes, **ticks}
     low, high, gaps = column.min(), column.max(), bool(column.isna().any())
-    none, marks = low - 0.2 * (high - low or 1), sorted(set(np.linspace(low, high, 5)))
+    whole, even = bool((column.dropna() % 1 == 0).all()), np.linspace(low, high, 5)
+    none, marks = low - 0.2 * (high - low or 1), sorted(set(even.round() if whole else even))
     return {
         "label": html.escape(title),
         "values": column.fillna(none),

@@ -17,6 +17,7 @@ _ABOUT = {
 }
 _AIMS = {"quality": "Quality", "speed": "Speed"}
 _SECTIONS = {"each": "One by one", "together": "Together", "ended": "Pruned and failed", "masks": "What λ, p and β do"}
+_FEW_TRIALS = 30
 _PRUNED = "Early on, it was worse than most both at one token a pass and at four."
 
 
@@ -70,6 +71,8 @@ def _show_each(record: StudyRecord, stage: str, rows: pd.DataFrame, goal: str) -
     }
     if goals := record.importances[stage]:
         figures = {f"importance {stage}": charts.importance_bars(goals)} | figures
+        if len(rows) < _FEW_TRIALS:
+            st.caption(f"With only {len(rows)} trials, importances are a rough guide. Look at the points too.")
     else:
         st.caption("Importances need four or more finished trials that differ in a searched setting.")
     for first in range(0, len(figures), 4):
@@ -82,13 +85,16 @@ def _show_together(record: StudyRecord, stage: str, rows: pd.DataFrame, goal: st
     if stage == DECODING and charts.THRESHOLD in rows:
         widgets.plot(charts.heat_map(rows, goal), "heat map")
         st.caption(
-            "λ × τ: each cell is the median over its trials, whatever their K and step limit. There is a row "
-            "for each λ that was trained in full; `sweep.checkpoints=4` on the `masking` space trains more."
+            "λ × τ: each cell is the median over its trials, whatever their K and step limit. There is a row for "
+            "each λ that was trained in full; `sweep.checkpoints=4` trains four."
         )
+    elif stage == DECODING:
+        st.caption("No trial of this study has a τ, so there is no λ × τ map. More `--trials` would add some.")
     goals = [each for each in _GOALS[stage] if each in rows]
     widgets.plot(charts.parallel_coordinates(rows, [key for key in rows if "." in key], goals, goal), f"lines {stage}")
     st.caption(
-        "A line for each trial; yellow is best, and arrows show the better way. Drag along an axis to keep only some."
+        "A line for each trial; orange is best, blue worst, and arrows show the better way. "
+        "Drag along an axis to keep only some."
     )
 
 

@@ -21,19 +21,19 @@ def show(shelf: Shelf) -> None:
         "Runs", "Each run trains one model, or a draft head that speeds one up. Running ones update here by themselves."
     )
     if not (records := shelf.runs()):
-        widgets.nothing_yet(shelf, "run")
+        widgets.nothing_yet("run")
         return
     by_name = {record.run.name: record for record in records}
-    ranked = sorted(
-        records, key=lambda each: (each.status != "running", each.run.plan.short, each.run.plan.base is not None)
-    )
+    running = [each for each in records if each.status == "running"]
+    models = [each for each in records if not each.run.plan.short and not each.run.plan.base]
+    at_first = list(dict.fromkeys([*running, *models] or records))[: min(max(_AT_FIRST, len(running)), _MOST_COMPARED)]
     left, right = st.columns([3, 1])
     # Left empty, it follows whatever is running.
     address.some_of("runs", list(by_name))
     names = left.multiselect("Compare", by_name, key="runs", placeholder="The running and the latest; or choose")
     along = address.one_of("along", list(curves.ALONG))
     right.segmented_control("Along", curves.ALONG, format_func=str.capitalize, key="along", required=True)
-    compared = [by_name[name] for name in names[:_MOST_COMPARED]] or ranked[:_AT_FIRST]
+    compared = [by_name[name] for name in names[:_MOST_COMPARED]] or at_first
     if len(names) > _MOST_COMPARED:
         widgets.say(f"Only the first {_MOST_COMPARED} are compared.", "caution")
     drawn = {record.run.name: record.curve for record in compared}

@@ -1,6 +1,5 @@
 """What both pages that call the endpoint begin with."""
 
-import shlex
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -9,7 +8,6 @@ import streamlit as st
 from dashboards import widgets
 from dashboards.client import Client, Refused, Unreachable
 from flows.ports import names_loopback
-from flows.workspace import Workspace
 
 
 def served_models(client: Client) -> list[dict[str, Any]]:
@@ -21,6 +19,6 @@ def served_models(client: Client) -> list[dict[str, Any]]:
     except Unreachable:
         widgets.say(f"No endpoint answers at {client.url}. Start one with this command:", "answer")
         port = ["--port", str(urlsplit(client.url).port or 80)] * names_loopback(client.url)
-        st.code(shlex.join(["card", "serve", *port, "--workspace", str(Workspace.at(None).root)]), language=None)
+        st.code(widgets.command("serve", *port), language=None)
         st.caption("For one that runs elsewhere, start the dashboard with `--endpoint URL`.")
     return []

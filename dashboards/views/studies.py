@@ -17,7 +17,7 @@ def show(shelf: Shelf) -> None:
         "Each study is one search over settings. Its result is its fastest trial within 1% of its best quality.",
     )
     if not (records := shelf.studies()):
-        widgets.nothing_yet(shelf, "study")
+        widgets.nothing_yet("study")
         return
     address.bound("search", "", str)
     words = (

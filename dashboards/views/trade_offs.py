@@ -9,7 +9,7 @@ from dashboards import address, widgets
 from dashboards.records import Shelf, StudyRecord
 from dashboards.views import trial_details
 from flows.reports import style, trade_off
-from flows.reports.recommendation import conditions, is_provisional, promote_command, recommend, tie_note
+from flows.reports.recommendation import conditions, is_provisional, recommend, tie_note
 from sweeps.selection import DEFAULT_BUDGET, Rule
 from sweeps.trial import DECODING, Trial
 
@@ -90,10 +90,10 @@ def _advise(record: StudyRecord, rule: Rule) -> Trial | None:
         return None
     widgets.say(advice.sentence + tie_note(advice.ties), "answer")
     if advice.baseline_note:
-        widgets.say(f"{advice.baseline_note} It is an ordinary language model, trained on as many tokens.", "caution")
+        widgets.say(advice.baseline_note, "caution" if advice.baseline_wins else "remark")
     if is_provisional(record.study, record.landscape().front):
         widgets.say(
-            f"Provisional: the study is {record.status}, and its front is yet to be timed again and tested.", "caution"
+            f"Provisional: its front is yet to be timed again and tested. The study is {record.status}.", "caution"
         )
     return advice.trial
 
@@ -138,6 +138,6 @@ def _show_point(
         trial = record.by_number[int(number)]
     by_budget = trial is chosen and not point
     rule = ("--budget", f"{budget:g}%") if by_budget else ("--trial", str(trial.number))
-    trial_details.show(record, trial, trial is chosen, promote_command(record.study, *rule))
+    trial_details.show(record, trial, trial is chosen, widgets.command("promote", record.study.name, *rule))
     if point and chosen and trial is not chosen:
         st.button("Back to the recommended trial", on_click=st.session_state.update, kwargs={"point": ""})

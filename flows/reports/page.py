@@ -8,7 +8,7 @@ import jinja2
 from card.errors import UserError
 from card.records import staged
 from flows.reports import style
-from flows.reports.recommendation import conditions, is_provisional, promote_command, recommend, tie_note
+from flows.reports.recommendation import conditions, is_provisional, recommend, tie_note
 from flows.reports.trade_off import Landscape, chart
 from flows.workspace.registry import Registry
 from flows.workspace.studies import Study
@@ -42,7 +42,7 @@ def write_page(study: Study, rule: Rule, path: Path) -> None:
         conditions=conditions(study, own.front[0]),
         trials={trial.number: trial for trial in (*own.front, *filter(None, [chosen]), *own.baselines)}.values(),
         chosen=chosen,
-        command=promote_command(study, "--budget", f"{100 * rule.budget:g}%"),
+        command=f"card promote {study.name} --budget {100 * rule.budget:g}%",
     )
     with staged(path) as draft:
         draft.write_text(page, "utf-8")

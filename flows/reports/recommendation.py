@@ -1,6 +1,5 @@
 """What to tell someone who has a quality budget. The choice is `card promote`'s own."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -21,12 +20,12 @@ _VERDICTS = {
 
 @dataclass(frozen=True)
 class Recommendation:
-    """`baseline` is the trial that would be chosen with `--any-objective`, if that is a baseline's."""
+    """The baseline wins if `--any-objective` would choose it, and it is no tie."""
 
     trial: Trial
     sentence: str
     ties: list[Trial]
-    baseline: Trial | None
+    baseline_wins: bool
     baseline_note: str
 
 
@@ -41,17 +40,21 @@ def recommend(trials: Sequence[Trial], rule: Rule) -> Recommendation:
         f"Within {100 * rule.budget:g}% of the best quality, choose trial {chosen.number} ({chosen.label}): "
         f"{speed}, {_cost(chosen, best)}."
     )
-    rival = next(iter(replace(rule, any_objective=True).candidates(trials)), None)
-    if rival is None or not rival.baseline:
-        return Recommendation(chosen, sentence, rule.ties(trials), None, "")
-    tied = (
-        speed_difference(rival.decoded, chosen.decoded).tie and held_out_difference(rival.decoded, chosen.decoded).tie
-    )
-    note = (
-        f"The autoregressive baseline {'ties' if tied else 'wins'}: trial {rival.number} ({rival.label}) is "
+    return Recommendation(chosen, sentence, rule.ties(trials), *_against_baseline(trials, rule, chosen))
+
+
+def _against_baseline(trials: Sequence[Trial], rule: Rule, chosen: Trial) -> tuple[bool, str]:
+    baselines = [trial for trial in selection.comparable(trials, baselines=True) if trial.baseline]
+    if not baselines:
+        return False, ""
+    first = next(iter(replace(rule, any_objective=True).candidates(trials)), chosen)
+    rival = first if first.baseline else max(baselines, key=lambda trial: trial.decoded.bytes_per_second)
+    tied = all(compare(rival.decoded, chosen.decoded).tie for compare in (speed_difference, held_out_difference))
+    outcome = "ties" if tied else "wins" if first.baseline else "is not chosen"
+    return outcome == "wins", (
+        f"The autoregressive baseline, an ordinary language model, {outcome}: trial {rival.number} ({rival.label}) is "
         f"{_speed(rival, chosen, f'trial {chosen.number}')}, {_cost(rival, chosen)}."
     )
-    return Recommendation(chosen, sentence, rule.ties(trials), rival, note)
 
 
 def tie_note(ties: Sequence[Trial]) -> str:
@@ -60,15 +63,11 @@ def tie_note(ties: Sequence[Trial]) -> str:
     return f" It is tied with {named}{more}." if ties else ""
 
 
-def promote_command(study: Study, *rule: str) -> str:
-    return shlex.join(["card", "promote", study.name, *rule, "--workspace", str(study.workspace.root)])
-
-
 def conditions(study: Study, trial: Trial) -> str:
     timing = trial.decoded.timing
     return (
         f"Quality on the validation split of {study.plan.corpus.removeprefix('corpora/')}. "
-        f"Speed with {timing.batch_size} request(s) at a time, at temperature 1, on {timing.hardware}."
+        f"Speed at batch size {timing.batch_size} and temperature 1, on {timing.hardware}."
     )
 
 

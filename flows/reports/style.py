@@ -32,7 +32,7 @@ def setting_title(key: str) -> str:
 
 
 def short_title(key: str) -> str:
-    return label_of(key) or key.rpartition(".")[2]
+    return label_of(key) or key.removesuffix(".name").rpartition(".")[2]
 
 
 def finished(figure: go.Figure, x: str, y: str, height: int = 320, **layout: Any) -> go.Figure:

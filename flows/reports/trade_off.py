@@ -70,7 +70,7 @@ class Landscape:
         if ours.timing.hardware != theirs.timing.hardware:
             return f"it was timed on {theirs.timing.hardware}, not {ours.timing.hardware}"
         if ours.timing.batch_size != theirs.timing.batch_size:
-            return f"it was timed with {theirs.timing.batch_size} request(s) at a time, not {ours.timing.batch_size}"
+            return f"it was timed at batch size {theirs.timing.batch_size}, not {ours.timing.batch_size}"
         return "it was scored on other passages" if ours.quality.bytes != theirs.quality.bytes else None
 
 
@@ -93,7 +93,7 @@ def chart(
     ]
     if chosen:
         ring = {"color": style.RED, "symbol": "circle-open", "size": 28, "line": {"width": 2.5}}
-        traces.append(_points(name, [chosen], "recommended", marker=ring))
+        traces.append(_points(name, [chosen], "recommended", marker=ring, zorder=1))
     for alias, trial in promoted.items():
         star = {"color": style.GREY, "symbol": "star-open", "size": 24, "line": {"width": 1.5}}
         traces.append(_points(name, [trial], f"promoted: {alias}", marker=star))

@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 from card.errors import UserError
 from flows.serving.choices import Choice, merged
 from flows.serving.engine_link import Updates
-from flows.serving.errors import ApiError
+from flows.serving.errors import ApiError, too_late
 from flows.serving.messages import Update
 from flows.serving.prompts import off_the_loop, prompts_of, requests_of
 from flows.serving.protocol import Chat, Completion
@@ -50,7 +50,7 @@ class Answer(Response):
             except UserError as error:
                 raise ApiError(400, str(error)) from None
             except TimeoutError:
-                raise ApiError(504, f"The request passed its deadline of {seconds:g} s.", code="timeout") from None
+                raise too_late() from None
         except ApiError as error:
             status = error.status
             if not self._streaming:

@@ -36,5 +36,9 @@ class ApiError(Exception):
         return Response(self.body, self.status, headers, "application/json")
 
 
+def too_late() -> ApiError:
+    return ApiError(504, "The request passed its deadline, serve.timeout_seconds.", code="timeout")
+
+
 def overloaded() -> ApiError:
     return ApiError(429, "The queue is full. Send the request again shortly.", code="queue_full")

@@ -1,6 +1,7 @@
 """`card serve`: check what can be checked, start Ray Serve, and pass on its notices until told to stop."""
 
 import logging
+import math
 import os
 import signal
 import threading
@@ -37,7 +38,7 @@ def serve_models(
         cluster.Capacity.of_machine().for_replica(settings)
         os.environ.update(proxy.ENVIRONMENT | _ONE_LOOP | {proxy.HOST_VARIABLE: host})
     say("Starting Ray Serve. The first start on a machine also compiles the decoder.")
-    with cluster.connected(wanted_gpus=settings.most_replicas):
+    with cluster.connected(wanted_gpus=math.ceil(settings.most_replicas * (settings.gpus or 1))):
         from ray import serve
 
         from flows.serving.deployment import QUIET, bound

@@ -72,13 +72,20 @@ def requests_of(body: Completion | Chat, prompts: list[Prompt], version: Version
         length, alternatives, rate_prompt = body.max_tokens, body.logprobs, body.echo and body.logprobs is not None
     if (total := body.n * sum(min(len(each.tokens) + length, shape.context) for each in prompts)) > MAX_REQUEST_TOKENS:
         raise UserError(f"The choices may take {total:,} tokens in all, over the limit of {MAX_REQUEST_TOKENS:,}.")
-    alternatives = 0 if alternatives is None and body.token_forwards else alternatives
     samples = [
         replace(settings, seed=hash((settings.seed, sample))) if sample and settings.seed is not None else settings
         for sample in range(body.n)
     ]
     requests = [
-        Request(prompt.tokens, length, each, body.stops, alternatives=alternatives, rate_prompt=rate_prompt)
+        Request(
+            prompt.tokens,
+            length,
+            each,
+            body.stops,
+            alternatives=alternatives,
+            rate_prompt=rate_prompt,
+            noted=body.token_forwards,
+        )
         for prompt in prompts
         for each in samples
     ]

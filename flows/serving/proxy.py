@@ -9,7 +9,7 @@ from starlette.middleware import Middleware
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from flows.serving.errors import RETRY_SECONDS, ApiError, overloaded
+from flows.serving.errors import RETRY_SECONDS, ApiError, overloaded, too_late
 from flows.serving.guard import OPEN_PATH, Access, Guard
 
 HOST_VARIABLE = "CARD_SERVE_HOST"
@@ -57,7 +57,7 @@ class Understudy:
         state = "starting" if not self._was_ready else "draining" if relay.status == 404 else "restarting"
         if health:
             return await health_response("overloaded" if relay.status == 429 else state)(scope, receive, send)
-        error = overloaded() if relay.status == 429 else _BROKEN
+        error = {429: overloaded(), 408: too_late()}.get(relay.status or 0, _BROKEN)
         if relay.status in (404, 503):
             error = ApiError(503, f"The endpoint is {state}.", code=state)
         return await error.response()(scope, receive, send)

@@ -94,7 +94,7 @@ class Sweep:
         )
         most = settings.sweep.checkpoints or (_CHECKPOINTS_OF_MANY_SIZES if sizes_vary else 1)
         while True:
-            if not (chosen := worth_training(trials := self.study.trials(), most)):
+            if not (chosen := worth_training(trials := self.study.trials(), most, bool(settings.sweep.checkpoints))):
                 causes = [trial.error for trial in trials if trial.error] or ["none of them reads masks"]
                 raise UserError(f"No short training can be trained in full. The last cause: {causes[-1]}")
             if self._keep([Checkpoint(f"card-{trial.number}", trial.params) for trial in chosen]):

@@ -68,7 +68,7 @@ def test_notes_hold_the_decoders_own_likelihood_and_change_no_text(engine, setti
 
 def test_the_threshold_decoder_may_fix_a_later_token_first(engine):
     settings = DecodeSettings(mode="threshold", threshold=0.35, block_size=8, seed=0)
-    (sequence,) = engine.run([Request((0,), 100, settings, fixed_length=True, alternatives=0)])
+    (sequence,) = engine.run([Request((0,), 100, settings, fixed_length=True, noted=True)])
     passes = [note.forward for note in sequence.notes]
     assert passes != sorted(passes)
     assert set(passes) == set(range(1, sequence.forwards + 1))

@@ -127,7 +127,7 @@ def test_a_running_run_appears_and_grows_by_itself(address, root, page):
 
 
 @pytest.mark.parametrize(
-    ("path", "charts"), [("studies", 0), ("parameters?view=together", 3), ("parameters?view=masks", 1)]
+    ("path", "charts"), [("studies", 0), ("parameters?view=together", 2), ("parameters?view=masks", 1)]
 )
 def test_the_other_pages_draw(address, page, path, charts):
     page.goto(f"{address}/{path}")

@@ -7,16 +7,20 @@ import shlex
 import shutil
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 from prometheus_client.samples import Sample
 from streamlit.testing.v1 import AppTest
 
+from benchmarks.synthetic import write_runs, write_study
 from dashboards.charts.masks import masks_and_weights
+from dashboards.charts.parameters import heat_map
 from dashboards.traffic import Reading, traffic
+from flows import export
 from flows.reports.recommendation import recommend
 from flows.workspace import Workspace, content_hash
 from flows.workspace.runs import Run
-from sweeps.selection import Rule
+from sweeps.selection import Rule, decoded, front
 from tests.commands import call, free_port, result, winner_of
 from tests.trials import decoding
 
@@ -105,9 +109,12 @@ def test_the_advice_tells_noise_from_a_difference_and_says_when_the_baseline_win
     assert "(within noise), for 0.5% more" in recommend([decoding(0, 2, 1), decoding(1, 2.01, noisy)], Rule()).sentence
     trials = [decoding(0, 2, 1), decoding(1, 2, 3), decoding(2, 1.99, 2, baseline=True)]
     advice = recommend(trials, Rule())
-    assert ("3.00× as fast as trial 0 (beyond noise), at no cost" in advice.sentence, advice.baseline) == (True, None)
-    assert "baseline wins: trial 2" in recommend(trials, Rule(0.001)).baseline_note
-    assert "baseline ties" in recommend([decoding(0, 2, 1), decoding(1, 2, noisy, baseline=True)], Rule()).baseline_note
+    assert ("3.00× as fast as trial 0 (beyond noise), at no cost" in advice.sentence, advice.baseline_wins) == (
+        True,
+        False,
+    )
+    assert "wins: trial 2" in recommend(trials, Rule(0.001)).baseline_note
+    assert "ties: trial 1" in recommend([decoding(0, 2, 1), decoding(1, 2, noisy, baseline=True)], Rule()).baseline_note
 
 
 @pytest.mark.parametrize(
@@ -175,6 +182,30 @@ def test_runs_show_only_what_differs_their_lineage_and_whether_they_live(workspa
     with replace(reference, name="new").claimed(reference.plan):
         assert status() == "running"
     assert status() == "interrupted"
+
+
+def test_a_large_study_is_thinned_but_keeps_its_front_and_every_cell_of_its_map(tmp_path, opened):
+    trials = write_study(Workspace(tmp_path), "large", 1500).trials()
+    for view, query in VIEWS[:-1]:
+        opened(tmp_path, view, **query)
+    page = opened(tmp_path, "trade_offs", colour="objective.tail_factor")
+    drawn = set(json.loads(page.get("plotly_chart")[0].proto.spec)["data"][-1]["customdata"])
+    assert {f"large/{trial.number}" for trial in front(trials)} < drawn
+    assert len(drawn) < len(page.dataframe[0].value) == 1200
+
+    table = pd.DataFrame(export.rows(decoded(trials)))
+    (cells,) = heat_map(table, "bits_per_byte").data
+    lowest = table[table["objective.tail_factor"] == table["objective.tail_factor"].min()]
+    assert cells.z.shape == (8, 10)
+    assert cells.z[0, 5] == lowest[lowest["decode.threshold"].between(0.5, 0.6)]["bits_per_byte"].median()
+
+
+def test_a_long_curve_is_sampled_from_end_to_end(tmp_path):
+    write_runs(Workspace(tmp_path), 1, 5000)
+    log = Run(Workspace(tmp_path), "run-0").metrics
+    steps = [point.step for point in log.sample(100)]
+    assert (steps[0], steps[-1], steps == sorted(set(steps)), 95 < len(steps) < 105) == (1, 5000, True, True)
+    assert set(log.sample(100)) < set(log.read())
 
 
 def test_the_picture_weights_the_word_after_a_mask():
