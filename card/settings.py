@@ -163,6 +163,11 @@ class DecodeSettings(Section):
     top_k: int = setting(0, "Keep this many of the likeliest tokens; 0 keeps all", least=0, most=2**31)
     seed: int | None = setting(None, "The same seed gives the same text", least=-MAX_SEED - 1, most=MAX_SEED)
 
+    def in_effect(self) -> dict[str, Any]:
+        """The mode and its own settings, but none of sampling."""
+        own = [spec.name for spec in fields(self) if spec.metadata["needs"] == {"mode": self.mode}]
+        return {name: getattr(self, name) for name in ("mode", *own)}
+
     def without_sampling(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name not in self.SAMPLING}
 

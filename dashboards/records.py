@@ -22,7 +22,7 @@ from flows.workspace.registry import Promotion, Registry
 from flows.workspace.runs import Run
 from flows.workspace.studies import Study
 from sweeps import selection
-from sweeps.optuna_records import importances
+from sweeps.importance import importances
 from sweeps.trial import DECODING, TRAINING, Decoded, Trial
 
 _UNREADABLE = ValueError, LookupError, TypeError, AttributeError, ArithmeticError, OSError

@@ -14,7 +14,7 @@ from flows.workspace import Workspace
 
 ENDPOINT_VARIABLE = "CARD_ENDPOINT"
 # Seconds of importing, which no visitor should wait for.
-_PRELOADED = "pandas", "optuna", "scipy.special", "requests", "card.objectives.card"
+_PRELOADED = "pandas", "scipy.special", "requests", "card.objectives.card"
 
 
 def show_dashboard(workspace: Workspace, host: str, port: int, base_path: str, endpoint: str) -> None:

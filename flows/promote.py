@@ -35,7 +35,7 @@ def promote(
         if not (source := study.workspace.root / trial.decoded.model).exists():
             raise UserError(
                 f"The model of trial {trial.number} is gone, perhaps cleaned. "
-                f"Repeat the sweep's command with --name {study.name} to train it again."
+                f"Run `card sweep --name {study.name}` to train it again."
             )
         model, current = registry.store(source, trial.decoded.decode), registry.current(alias)
         if not (cause := objection(current, model) if current else None):

@@ -16,9 +16,9 @@ from ray import tune
 from ray.tune.search.optuna import OptunaSearch
 
 from card.errors import UserError
-from sweeps.optuna_records import GOALS, as_optuna, distribution, goal_values
+from sweeps.optuna_records import as_optuna, distribution
 from sweeps.space import Space, identity
-from sweeps.trial import Decoded, Params, Trained, Trial
+from sweeps.trial import GOALS, Decoded, Params, Trained, Trial
 
 # Optuna draws this many trials at random before it models the results; its default of ten is most of a small study.
 _RANDOM_TRIALS = 6
@@ -131,7 +131,7 @@ class _Searcher(OptunaSearch):
         )
         record = as_optuna(trial, stage.space)
         if asked:
-            self._ot_study.tell(asked, goal_values(trial) if trial.state == "complete" else None, record.state)
+            self._ot_study.tell(asked, trial.goal_values if trial.state == "complete" else None, record.state)
         elif not trial.baseline:
             self._ot_study.add_trial(record)
         self._mirror.add_trial(record)

@@ -32,6 +32,7 @@ def parse_space(content: Mapping[Any, Any], checked: Checked, read: Callable[[Pa
         always += part.always
     for key, spec in _dotted(content.get("search"), "search").items():
         search[key] = _dimension(_searchable(key, checked), spec, checked)
+        always = [point for point in always if key not in point or search[key].contains(point[key])]
     always += [_point(point, checked) for point in _listed(content.get("always"))]
     if not search and not always:
         raise UserError(

@@ -11,6 +11,10 @@ Params = dict[str, Any]
 TRAINING, FULL, DECODING = "training", "full training", "decoding"
 # The parameter of a decoding trial that says which of a study's checkpoints it ran on; left out, the first.
 CHECKPOINT = "checkpoint"
+GOALS = {
+    TRAINING: {"bits_per_byte": "min", "parallel_bits_per_byte": "min"},
+    DECODING: {"bits_per_byte": "min", "relative_speed": "max"},
+}
 
 
 @dataclass(frozen=True)
@@ -145,6 +149,14 @@ class Trial:
         if not isinstance(self.outcome, Trained) or self.outcome.final is None:
             raise LookupError(f"Trial {self.number} is not a finished short training.")
         return self.outcome.final
+
+    @property
+    def goal_values(self) -> list[float]:
+        """In the order of `GOALS`. Relative speed is bytes made in the time that the reference takes for a token."""
+        if self.stage == TRAINING:
+            return [self.final.single.bits_per_byte, each.bits_per_byte if (each := self.final.parallel) else math.inf]
+        found = self.decoded
+        return [found.bits_per_byte, found.timing.speedup * found.samples.bytes_per_token]
 
     @property
     def settings(self) -> Params:

@@ -3,11 +3,20 @@
 import re
 import secrets
 
-from jinja2 import TemplateError
+from jinja2 import TemplateError, TemplateSyntaxError
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from card.data.tokenizer import Tokenizer
 from card.errors import UserError
+
+
+def check_template(tokenizer: Tokenizer) -> None:
+    """Refuse one that no conversation could use."""
+    try:
+        chat_tokens(tokenizer, [{"role": "user", "content": ""}])
+    except UserError as error:
+        if isinstance(cause := error.__context__, TemplateSyntaxError):
+            raise UserError(f"Line {cause.lineno} of its chat_template.jinja is broken: {cause.message}.") from None
 
 
 def chat_tokens(tokenizer: Tokenizer, messages: list[dict[str, str]]) -> list[int]:

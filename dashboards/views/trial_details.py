@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from card.settings import Settings
+from card.settings import DecodeSettings
 from dashboards import widgets
 from dashboards.records import StudyRecord
 from sweeps.trial import Trial
@@ -19,8 +19,9 @@ def show(record: StudyRecord, trial: Trial, recommended: bool, command: str) -> 
             "Tokens/pass": (f"{found.timing.tokens_per_forward:.2f}", terms["tokens_per_forward"]),
         }
     )
-    decode = {f"decode.{name}": value for name, value in found.decode.items() if value is not None}
-    active = {key: value for key, value in decode.items() if Settings.needs(key).items() <= decode.items()}
+    active = {
+        f"decode.{key}": value for key, value in DecodeSettings(**found.decode).in_effect().items() if value is not None
+    }
     facts = {"study": record.study.name, "data version": plan.corpus.removeprefix("corpora/"), "model": found.model}
     facts |= {"test bits/byte": f"{found.test_bits_per_byte:.3f}"} if found.tests else {}
     lines = {"objective.name": found.objective} | found.trained | active | facts

@@ -44,7 +44,7 @@ def show(args: Namespace) -> Report:
 
 
 def _study(study: Study) -> Report:
-    from sweeps.optuna_records import importances
+    from sweeps.importance import importances
 
     report, trials = study_report(study), study.trials()
     found = {stage: importances(stage, study.space.of_stage(stage), trials) for stage in (TRAINING, DECODING)}

@@ -48,7 +48,11 @@ def run(args: Namespace) -> Report:
 
 
 def _sweep(args: Namespace, model: str | None, source: Study | None) -> tuple[Study, Corpus]:
-    workspace, config = inputs(args, source.plan.settings if source else None)
+    named = Study(Workspace.at(args.workspace), args.name) if args.name else None
+    like = source or (named if named and named.exists else None)
+    workspace, config = inputs(args, like.plan.settings if like else None)
     storage = args.storage or os.environ.get("CARD_OPTUNA_URL")
-    request = SweepRequest(config, args.text, model, args.space, args.trials, args.name, args.note, source, storage)
+    request = SweepRequest(
+        config, args.text, model, args.space, args.trials, args.name, args.note, source, storage, like
+    )
     return launch(workspace, request)

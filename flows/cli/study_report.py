@@ -33,7 +33,8 @@ def study_report(study: Study) -> Report:
     front, baselines = selection.front(trials), [t for t in selection.comparable(trials, baselines=True) if t.baseline]
     fields: dict[str, Any] = {"study": study.name, "status": study.status, "trials": len(trials)}
     fields |= {"front": [_point(t, front[0]) for t in front], "baselines": [_point(t, t) for t in baselines]}
-    paragraphs = [f"Study {study.name}: {len(trials)} trials{ends}."]
+    unfinished = f" It is {fields['status']}." * (fields["status"] != "finished")
+    paragraphs = [f"Study {study.name}: {len(trials)} trials{ends}.{unfinished}"]
     paragraphs += [_front_table(trials, hardware) for hardware in selection.hardware_of(trials)]
     if front and baselines:
         gap = held_out_difference(front[0].decoded, baselines[0].decoded)

@@ -92,7 +92,7 @@ async def model(name: str, service: Served) -> dict[str, Any]:
         "system_fingerprint": version.fingerprint(settings),
         "max_model_len": version.config.architecture.context,
         "objective": version.config.objective,
-        "decode": settings.without_sampling(),
+        "decode": settings.in_effect() | {key: getattr(settings, key) for key in settings.SAMPLING},
         "chat": version.tokenizer.chat_template is not None,
         "load_error": failure and f"The model {failure.folder.name} did not load. {failure.cause}",
     }

@@ -5,7 +5,7 @@ import hashlib
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -61,8 +61,9 @@ class Version:
         config = ModelConfig.read(folder)
         tokenizer = Tokenizer.load(folder, config.start_token, config.tokenizer_hash)
         if tokenizer.chat_template is not None:
-            # Seconds of importing, which the first chat request should not wait for.
-            import card.data.chat  # noqa: F401
+            from card.data.chat import check_template
+
+            check_template(tokenizer)
         defaults, longest = _OPENAI_DEFAULTS | DecodeSettings.with_needs(decode), max(map(len, tokenizer.pieces))
         return cls(Source.of(folder), config, tokenizer, defaults, longest, int(time.time()))
 
@@ -70,7 +71,7 @@ class Version:
         return self.config.decode_settings(**self.defaults | changes)
 
     def fingerprint(self, settings: DecodeSettings) -> str:
-        decode = replace(settings, compile=None).without_sampling()
+        decode = settings.in_effect()
         return (
             "fp_" + hashlib.sha256(f"{self.source.content}{self.config.architecture}{decode}".encode()).hexdigest()[:12]
         )

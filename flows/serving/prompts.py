@@ -42,7 +42,9 @@ def prompts_of(body: Completion | Chat, version: Version) -> list[Prompt]:
 
     if isinstance(body, Chat):
         if tokenizer.chat_template is None:
-            message = f"The model {body.model} has no chat template. Use /v1/completions."
+            message = (
+                f"The model {body.model} has no chat template (chat_template.jinja in its folder). Use /v1/completions."
+            )
             raise ApiError(400, message, "model", "no_chat_template")
         from card.data.chat import chat_tokens
 

@@ -1,5 +1,6 @@
 """Requests, as OpenAI's API shapes them. A field that would change the result and is not implemented is refused."""
 
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -47,11 +48,13 @@ class Body(BaseModel):
         except ValidationError as error:
             first = error.errors(include_input=False)[0]
         param = str(first["loc"][0])[:100] if first["loc"] else None
-        if param in _SHAPES and param in cls.model_fields:
+        if param in _SHAPES and param in cls.model_fields and cls is not Tokenize:
             raise ApiError(400, f"{param} {_SHAPES[param]}.", param)
         path = ".".join(map(str, first["loc"]))[:100] or "The body"
         if first["type"] == "extra_forbidden" or (param in cls.model_fields and cls.model_fields[param].deprecated):
-            raise ApiError(400, f"{path} is not supported. Leave it out.", param, "unsupported_parameter")
+            alike = get_close_matches(path, cls.model_fields.keys() - {path}, n=1, cutoff=0.85)
+            advice = f"Did you mean {alike[0]}?" if alike else "Leave it out."
+            raise ApiError(400, f"{path} is not supported. {advice}", param, "unsupported_parameter")
         raise ApiError(400, f"{path}: {first['msg'].removeprefix('Value error, ')}.", param)
 
 
@@ -87,6 +90,12 @@ class Generation(Body):
     block_size: int | None = _setting("block_size")
     max_steps: int | None = _setting("max_steps")
     token_forwards: bool = Field(False, description="Tell which forward pass made each token")
+
+    @model_validator(mode="after")
+    def _has_effect(self) -> Self:
+        if self.mode not in (None, "threshold") and {self.threshold, self.block_size, self.max_steps} != {None}:
+            raise ValueError(f"threshold, block_size and max_steps have no effect in {self.mode} mode")
+        return self
 
     @property
     def stops(self) -> tuple[str, ...]:

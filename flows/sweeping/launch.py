@@ -26,7 +26,10 @@ _LONGEST_NAME = 70
 
 @dataclass(frozen=True)
 class SweepRequest:
-    """With a `source`, whatever is left out is as it was there. `storage` is an Optuna database's URL."""
+    """Whatever is left out is as it was in `like`, which is the `source` or the study that is continued.
+
+    `storage` is an Optuna database's URL.
+    """
 
     config: Config
     text: str | None = None
@@ -37,6 +40,7 @@ class SweepRequest:
     note: str = ""
     source: Study | None = None
     storage: str | None = None
+    like: Study | None = None
 
 
 def launch(workspace: Workspace, request: SweepRequest) -> tuple[Study, Corpus]:
@@ -56,7 +60,7 @@ def launch(workspace: Workspace, request: SweepRequest) -> tuple[Study, Corpus]:
         cluster.Capacity.of_machine().for_trials(settings.sweep, workers)
     database = open_storage(request.storage, Path()) if request.storage else None
 
-    text = request.text or (str(workspace.root / source.plan.corpus) if source else None)
+    text = request.text or (str(workspace.root / request.like.plan.corpus) if request.like else None)
     context = 0 if model else max(values_of(space, "model.context", settings))
     corpus = prepare(workspace, text, request.config, context)
     plan = replace(plan_for(workspace, settings, corpus, model), space=asdict(space))
@@ -86,7 +90,7 @@ def launch(workspace: Workspace, request: SweepRequest) -> tuple[Study, Corpus]:
 def _model(workspace: Workspace, request: SweepRequest) -> Path | None:
     if request.model:
         return Registry(workspace).resolve(request.model)
-    return workspace.root / base if (base := request.source and request.source.plan.base) else None
+    return workspace.root / base if (base := request.like and request.like.plan.base) else None
 
 
 def _space(request: SweepRequest, model: Path | None) -> Space:
@@ -101,6 +105,8 @@ def _space(request: SweepRequest, model: Path | None) -> Space:
         raise UserError(
             "A sweep searches CARD's settings, and trains the baseline anyway. For it alone, use `card train`."
         )
+    if request.like and not request.source and not request.space:
+        return request.like.space
     if request.source and not request.space:
         space = request.source.space.of_stage(DECODING) if model else request.source.space
     else:

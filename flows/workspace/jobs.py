@@ -43,6 +43,7 @@ class Plan:
 @dataclass(frozen=True)
 class Job:
     kind: ClassVar[str]
+    continuing: ClassVar[str] = "repeat its whole command"
     # Keys, or starts of keys, of the settings that may differ when a job is continued.
     free_settings: ClassVar[tuple[str, ...]]
 
@@ -136,7 +137,7 @@ class Job:
             shown = "; ".join([*differences[:3], *["…"] * (len(differences) > 3)])
             raise UserError(
                 f"The {self.kind} {self.name} exists with other settings: {shown}. "
-                "To continue it, repeat its whole command; otherwise use another name."
+                f"To continue it, {self.continuing}; otherwise use another name."
             )
 
     def _differences(self, plan: Plan) -> list[str]:

@@ -52,9 +52,10 @@ class Registry:
         folder = self.workspace.models / _content_name(source, config)
         if not folder.exists():
             with staged(folder) as draft:
-                config.write(draft)
-                for path in _files_beside_config(source):
-                    shutil.copyfile(path, draft / path.name)
+                _copy_model(source, config, draft)
+        elif not self.is_stored(folder):
+            # The earlier copy has been damaged.
+            _copy_model(source, config, folder)
         return folder
 
     @staticmethod
@@ -113,6 +114,10 @@ class Registry:
             return Path(model).resolve()
         if Path(model).is_file():
             raise UserError(f"{model} is a file. Give the model's folder.")
+        if is_name(model) and Study(self.workspace, model).exists:
+            raise UserError(
+                f"{model} is a study, not a model. `card promote {model}` makes its choice the model {BEST}."
+            )
         known = [*history, *(run.name for run in Run.all(self.workspace) if run.model.exists())]
         advice = nearest(model, known) if known and model != BEST else "Make one with `card run`."
         raise UserError(f"{model!r} is not a model folder, nor a run or alias in {self.workspace.root}. {advice}")
@@ -130,6 +135,13 @@ class Registry:
             *(run for run in Run.all(self.workspace) if run.model == folder),
         ]
         return next((str(self.workspace.root / job.plan.corpus) for job in jobs if job.exists), None)
+
+
+def _copy_model(source: Path, config: ModelConfig, folder: Path) -> None:
+    config.write(folder)
+    for path in _files_beside_config(source):
+        with staged(folder / path.name) as draft:
+            shutil.copyfile(path, draft)
 
 
 def _files_beside_config(folder: Path) -> list[Path]:

@@ -50,6 +50,7 @@ class _Line:
 
 class Study(Job):
     kind = "study"
+    continuing = "give its --name alone"
     free_settings = (
         *(
             f"sweep.{name}"

@@ -1,6 +1,6 @@
 import pytest
 
-from card.data.chat import chat_tokens
+from card.data.chat import chat_tokens, check_template
 from card.data.tokenizer import Tokenizer
 from card.errors import UserError
 from tests.models import CHAT_TEMPLATE, byte_tokenizer
@@ -20,3 +20,9 @@ def test_special_tokens_come_from_the_template_alone(text):
 def test_a_template_may_refuse_a_conversation():
     with pytest.raises(UserError, match="roles must alternate"):
         chat_tokens(with_template("{{ raise_exception('roles must alternate') }}"), [{"role": "user", "content": ""}])
+
+
+def test_a_broken_template_is_told_from_a_choosy_one():
+    check_template(with_template("{{ raise_exception('begin with a system message') }}"))
+    with pytest.raises(UserError, match="Line 2"):
+        check_template(with_template("\n{{ messages }"))

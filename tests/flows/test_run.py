@@ -107,6 +107,14 @@ def test_eval_generate_and_bench_agree_with_python(workspace, finished_run, tmp_
     assert len(rows["exact"]["acceptance"]) == 3
 
 
+def test_promoting_again_mends_a_damaged_copy(workspace):
+    weights = best(workspace) / "model.safetensors"
+    whole = weights.read_bytes()
+    weights.write_bytes(whole[:99])
+    assert result("promote", "first", "--workspace", workspace)["model"] == str(weights.parent)
+    assert weights.read_bytes() == whole
+
+
 def test_promote_follows_the_budget_and_the_model_stands_alone(workspace, tmp_path):
     before = best(workspace)
     promoted = result("promote", "first", "--budget", "500%", "--alias", "fast", "--workspace", workspace)

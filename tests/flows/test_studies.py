@@ -149,7 +149,7 @@ class TestWithRay:
         here = ["--workspace", workspace]
         words = ["sweep", "sample", "--model", "best", "--name", "wide", *SMOKE, "decode.block_size=9", *here]
         assert result(*words, "--trials", 3)["trials"] == 3
-        assert result(*words, "--trials", 8)["trials"] == 8
+        assert result("sweep", "--name", "wide", "--trials", 8, *here)["trials"] == 8
         wide = trials_of(workspace, "wide")
         assert {trial.decoded.decode["block_size"] for trial in wide} == {9}
         narrow = space_file(
@@ -254,5 +254,5 @@ search:
         before, here = load_file(weights), ["--workspace", workspace]
         shutil.rmtree(model)
         assert "--name first" in call("promote", "first", "--trial", 8, *here)[2]
-        assert result("sweep", "sample", *SMOKE, "--name", "first", *here)["trials"] == 10
+        assert result("sweep", "--name", "first", *here)["trials"] == 10
         torch.testing.assert_close(load_file(weights), before)

@@ -1,10 +1,14 @@
+import random
+from itertools import product
+
 import optuna
 import pytest
 
 from card.errors import UserError
 from flows.config import load_config
 from flows.sweeping.spaces import PAPER, read_space, study_space
-from sweeps.optuna_records import importances, new_study
+from sweeps.importance import importances
+from sweeps.optuna_records import new_study
 from sweeps.search import Stage, _Searcher
 from sweeps.space import identity
 from sweeps.space_file import SHIPPED
@@ -91,6 +95,22 @@ def test_a_given_setting_is_not_searched(space_of):
         {"objective.recipe": "branch"}
     ]
     assert proposed(space_of("include: all", "decode.mode=exact"), 5) == [{"decode.mode": "exact"}]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_setting_without_effect_gets_little_credit_even_in_a_small_study(space_of, seed):
+    space, chance = space_of("include: decoding").of_stage(DECODING), random.Random(seed)
+    trials = []
+    for number, (size, steps) in enumerate([*product((4, 8, 16), (1, 2, 4))]):
+        point = {"decode.block_size": size, "decode.max_steps": steps}
+        point |= {"decode.threshold": chance.random()} if steps > 1 else {}
+        trials.append(Trial(number, DECODING, point, outcome=decoding(0, 3 - steps / size, size / steps).outcome))
+    assert max(shares["decode.threshold"] for shares in importances(DECODING, space, trials).values()) < 0.1
+
+
+def test_an_included_point_gives_way_to_the_files_own_values(space_of):
+    space = space_of("{include: decoding, search: {decode.block_size: {grid: [4, 8]}}}")
+    assert {point.get("decode.block_size") for point in space.always} == {None, 4, 8}
 
 
 def test_importances_find_the_setting_that_matters(space_of):

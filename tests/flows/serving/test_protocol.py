@@ -188,6 +188,8 @@ def test_chat_continues_the_template(client, model):
         ({"logprobs": 21}, "logprobs"),
         ({"suffix": "x"}, "suffix is not supported"),
         ({"stop": [""]}, "stop must be"),
+        ({"extra_body": {"mode": "exact", "threshold": 0.5}}, "no effect"),
+        ({"extra_body": {"treshold": 0.5}}, "Did you mean threshold"),
         ({"extra_body": {"mode": "fast"}}, "threshold"),
         ({"extra_body": {"repetition_penalty": 1.2}}, "repetition_penalty is not supported"),
     ],
