@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import streamlit as st
 
 from card.training.metrics_log import Progress
 from flows import export
@@ -27,6 +26,8 @@ from sweeps.trial import DECODING, TRAINING, Decoded, Trial
 
 _UNREADABLE = ValueError, LookupError, TypeError, AttributeError, ArithmeticError, OSError
 _CURVE_POINTS = 800
+# Only the latest state of each job, shared by all visitors.
+_CACHE: dict[Job, tuple[object, Any]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,10 +92,11 @@ def _stamp(job: Job) -> object:
     return hash((*files, is_locked(job.parent(job.workspace) / job.name)))
 
 
-@st.cache_resource
-def _cache() -> dict[Job, tuple[object, Any]]:
-    """Only the latest state of each job, shared by all visitors."""
-    return {}
+def warm(workspace: Workspace) -> None:
+    """Read ahead what the first page needs."""
+    shelf = Shelf(workspace)
+    if record := next(filter(None, map(shelf.study, shelf.study_names)), None):
+        _ = record.table, record.landscape().front and (record.landscape().intervals, record.landscape().drawn)
 
 
 def _read_study(study: Study) -> StudyRecord:
@@ -155,7 +157,7 @@ class Shelf:
         return self._seen.setdefault(key, _state(key))
 
     def _record(self, job: Job) -> Any:
-        stamp, cache = self._watch(job), _cache()
+        stamp, cache = self._watch(job), _CACHE
         with self._skipping(job.parent(job.workspace) / job.name):
             if job not in cache or cache[job][0] != stamp:
                 cache[job] = (

@@ -1,5 +1,6 @@
 """`card dashboard`: Streamlit behind our own gate, calling nothing but the endpoint that it is given."""
 
+import gc
 import os
 import re
 from importlib import import_module
@@ -13,6 +14,8 @@ from flows.reports.style import BLUE, SKY
 from flows.workspace import Workspace
 
 ENDPOINT_VARIABLE = "CARD_ENDPOINT"
+# It lies above this layer, so it is launched by name and never imported.
+_PACKAGE = "dashboards"
 # Seconds of importing, which no visitor should wait for.
 _PRELOADED = "pandas", "scipy.special", "requests", "card.objectives.card"
 
@@ -32,6 +35,9 @@ def show_dashboard(workspace: Workspace, host: str, port: int, base_path: str, e
 
     for module in _PRELOADED:
         import_module(module)
+    # Or reading a large study would walk all their objects again and again.
+    gc.freeze()
+    import_module(f"{_PACKAGE}.records").warm(workspace)
     os.environ |= {"CARD_WORKSPACE": str(workspace.root), ENDPOINT_VARIABLE: endpoint.rstrip("/").removesuffix("/v1")}
     options = {
         "server.address": host,
@@ -49,7 +55,7 @@ def show_dashboard(workspace: Workspace, host: str, port: int, base_path: str, e
         "theme.light.primaryColor": BLUE,
         "theme.dark.primaryColor": SKY,
     }
-    app = streamlit.App(str(files("dashboards") / "app.py"), middleware=[Middleware(Gate, password)])
+    app = streamlit.App(str(files(_PACKAGE) / "app.py"), middleware=[Middleware(Gate, password)])
     # To judge a WebSocket from a foreign origin, Streamlit would ask the internet for this machine's addresses.
     with patch.multiple(net_util, get_external_ip=lambda: None, get_internal_ip=lambda: None):
         app.run(config=options)

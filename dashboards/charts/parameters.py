@@ -1,7 +1,7 @@
 """How the settings bear on quality and speed. Tables are as `flows.export.rows` makes them."""
 
 import html
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -47,7 +47,7 @@ def thinned(table: pd.DataFrame, goal: str) -> pd.DataFrame:
 def slice_of(table: pd.DataFrame, key: str, goal: str, log: bool) -> go.Figure:
     rows = thinned(table.dropna(subset=[key, goal]), goal)
     points = go.Scatter(
-        x=rows[key] if _is_number(rows[key]) else rows[key].astype(str).map(html.escape),
+        x=rows[key] if is_number(rows[key]) else rows[key].astype(str).map(html.escape),
         y=rows[goal],
         text=rows["trial"],
         showlegend=False,
@@ -94,18 +94,6 @@ def heat_map(table: pd.DataFrame, goal: str) -> go.Figure:
     return style.finished(go.Figure(heat), *titles, max(280, 110 + 36 * len(cells)), xaxis=names, yaxis=names)
 
 
-def parallel_coordinates(table: pd.DataFrame, keys: Sequence[str], goals: Sequence[str], goal: str) -> go.Figure:
-    """A line for each trial. Where a setting has no effect, the line passes through "none"."""
-    rows = thinned(table.dropna(subset=[goal]), goal)
-    rows = rows.sort_values(goal, ascending=goal == "bytes_per_second")
-    axes = [_axis(rows[key], style.short_title(key)) for key in keys if rows[key].nunique(dropna=False) > 1]
-    names = {"bits_per_byte": "bits/byte ↓", "parallel_bits_per_byte": "at 4 a pass ↓", "bytes_per_second": "bytes/s ↑"}
-    axes += [_axis(rows[each], names[each]) for each in goals]
-    line = {"color": rows[goal], "colorscale": [style.BLUE, style.RED], "reversescale": goal != "bytes_per_second"}
-    figure = go.Figure(go.Parcoords(dimensions=axes, line=line, labelfont={"size": 14}, tickfont={"size": 12}))
-    return style.finished(figure, "", "", 380, margin={"t": 60, "b": 30, "l": 70, "r": 60})
-
-
 def _log_ticks(values: pd.Series) -> dict[str, list[float] | list[str]]:
     """Plotly's own crowd a narrow chart."""
     digits = 1 if values.max() > 4 * values.min() else 2
@@ -113,21 +101,5 @@ def _log_ticks(values: pd.Series) -> dict[str, list[float] | list[str]]:
     return {"tickvals": marks, "ticktext": [f"{mark:g}" for mark in marks]}
 
 
-def _is_number(column: pd.Series) -> bool:
+def is_number(column: pd.Series) -> bool:
     return bool(is_float_dtype(column) or is_integer_dtype(column))
-
-
-def _axis(column: pd.Series, title: str) -> dict[str, object]:
-    if not _is_number(column):
-        codes, names = pd.factorize(column.astype(object).fillna("none").astype(str), sort=True)
-        ticks = {"tickvals": [*range(len(names))], "ticktext": [*map(html.escape, names)]}
-        return {"label": html.escape(title), "values": codes, **ticks}
-    low, high, gaps = column.min(), column.max(), bool(column.isna().any())
-    whole, even = bool((column.dropna() % 1 == 0).all()), np.linspace(low, high, 5)
-    none, marks = low - 0.2 * (high - low or 1), sorted(set(even.round() if whole else even))
-    return {
-        "label": html.escape(title),
-        "values": column.fillna(none),
-        "tickvals": [none] * gaps + marks,
-        "ticktext": ["none"] * gaps + [f"{mark:,.0f}" if mark >= 100 else f"{mark:.3g}" for mark in marks],
-    }

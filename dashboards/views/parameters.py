@@ -5,6 +5,7 @@ import streamlit as st
 
 from dashboards import address, widgets
 from dashboards.charts import parameters as charts
+from dashboards.charts.parallel import parallel_coordinates
 from dashboards.records import Shelf, StudyRecord
 from dashboards.views import masking
 from sweeps.trial import DECODING, TRAINING
@@ -91,11 +92,8 @@ def _show_together(record: StudyRecord, stage: str, rows: pd.DataFrame, goal: st
     elif stage == DECODING:
         st.caption("No trial of this study has a τ, so there is no λ × τ map. More `--trials` would add some.")
     goals = [each for each in _GOALS[stage] if each in rows]
-    widgets.plot(charts.parallel_coordinates(rows, [key for key in rows if "." in key], goals, goal), f"lines {stage}")
-    st.caption(
-        "A line for each trial; orange is best, blue worst, and arrows show the better way. "
-        "Drag along an axis to keep only some."
-    )
+    widgets.plot(parallel_coordinates(rows, [key for key in rows if "." in key], goals, goal), f"lines {stage}")
+    st.caption("A line for each trial, through its settings to its results. Click the legend to hide a group.")
 
 
 def _show_ended(record: StudyRecord) -> None:

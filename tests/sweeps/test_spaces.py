@@ -101,7 +101,7 @@ def test_a_given_setting_is_not_searched(space_of):
 def test_a_setting_without_effect_gets_little_credit_even_in_a_small_study(space_of, seed):
     space, chance = space_of("include: decoding").of_stage(DECODING), random.Random(seed)
     trials = []
-    for number, (size, steps) in enumerate([*product((4, 8, 16), (1, 2, 4))]):
+    for number, (size, steps) in enumerate([*product((4, 8, 16, 32), (1, 2, 3, 4))]):
         point = {"decode.block_size": size, "decode.max_steps": steps}
         point |= {"decode.threshold": chance.random()} if steps > 1 else {}
         trials.append(Trial(number, DECODING, point, outcome=decoding(0, 3 - steps / size, size / steps).outcome))
