@@ -35,8 +35,10 @@ class Difference:
         return "tie" if self.tie else "real" if self.confirmed else "unconfirmed"
 
     def __str__(self) -> str:
-        interval = f" ({self.low:+z.1%} to {self.high:+z.1%})" * self.enough_text
-        return f"{self.change:+z.1%}{interval}, {self.verdict}"
+        # An end that rounded to zero would seem to contradict the verdict.
+        digits = 3 if not self.tie and min(abs(self.low), abs(self.high)) < 0.0005 else 1
+        interval = f" ({self.low:+z.{digits}%} to {self.high:+z.{digits}%})" * self.enough_text
+        return f"{self.change:+z.{digits}%}{interval}, {self.verdict}"
 
 
 def quality_difference(own: Sequence[Quality], other: Sequence[Quality], same_checkpoint: bool) -> Difference:
