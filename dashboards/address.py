@@ -1,29 +1,47 @@
 """Controls whose values live in the URL, so that a view can be reloaded and shared."""
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import isfinite
 from typing import Any, TypeVar
+from urllib.parse import urlencode
 
 import streamlit as st
 
 T = TypeVar("T")
 
 
+def begin(page: str) -> None:
+    """Call before a page is drawn. One that has just been opened takes its values from the URL."""
+    state = st.session_state
+    state["arrived"], state["page"], state["address"] = state.get("page") != page, page, {}
+
+
+def publish() -> None:
+    """Call after. `st.query_params` would add a step to the browser's history for each value, and break Back."""
+    query = json.dumps("?" + urlencode(st.session_state["address"]) if st.session_state["address"] else "")
+    script = f"<script>history.replaceState(history.state, '', location.pathname + {query})</script>"
+    st.html(script, unsafe_allow_javascript=True)
+
+
+def asked(key: str) -> str | None:
+    """What the URL said, if the page has just been opened."""
+    return st.query_params.get(key) if st.session_state["arrived"] else None
+
+
 def bound(key: str, default: T, parse: Callable[[str], T]) -> T:
     """Call before the widget with this `key`. `parse` raises ValueError for what the widget cannot hold.
 
-    Defaults are written too: a link must mean the same when a later study has become the default.
+    Defaults are published too: a link must mean the same when a later study has become the default.
     """
-    state, given = st.session_state, st.query_params.get(key)
-    # The URL wins when it has changed, as by the Back button, or the widget is new.
-    follows_url = key not in state or (given is not None and given != state.get(f"written {key}"))
-    text, value = given if follows_url else _spelled(state[key]), default
+    state = st.session_state
+    text, value = asked(key) if state["arrived"] or key not in state else _spelled(state[key]), default
     with suppress(ValueError):
         value = default if text is None else parse(text)
-    state[key], state[f"written {key}"] = value, _spelled(value)
-    if given != _spelled(value):
-        st.query_params.pop(key, None) if _spelled(value) is None else st.query_params.update({key: _spelled(value)})
+    state[key] = value
+    if spelled := _spelled(value):
+        state["address"][key] = spelled
     return value
 
 

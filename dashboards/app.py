@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from dashboards import records, widgets
+from dashboards import address, records, widgets
 from dashboards.views import endpoint, parameters, playground, runs, studies, trade_offs
 from flows.workspace import Workspace
 
@@ -22,7 +22,9 @@ page = st.navigation(
 )
 st.set_page_config(page_title=f"{page.title} · cardlab")
 notices = st.container()
+address.begin(page.title)
 page.run()
+address.publish()
 with notices:
     widgets.name_damage(shelf.damaged)
 widgets.keep_fresh(shelf)

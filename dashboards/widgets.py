@@ -18,7 +18,7 @@ from flows.workspace import Workspace
 TERMS = {
     "bits_per_byte": "Quality: the bits that the decoder needs for each byte of held-out text. Lower is better.",
     "parallel_bits_per_byte": "Quality when four tokens are made in every pass. Lower is better.",
-    "test_bits_per_byte": "Quality on text that played no part in the search. Only finalists have it.",
+    "test_bits_per_byte": "Quality on passages of the test split, which the search never saw. Finalists have it.",
     "bytes_per_second": "Speed, in a unit that does not depend on the tokenizer. Higher is better.",
     "tokens_per_second": "Speed in tokens, the pieces of words that a model reads and writes.",
     "tokens_per_forward": "Tokens made in one forward pass of the model. An ordinary language model makes one.",
@@ -35,6 +35,7 @@ _COLUMNS = {
     "tokens_per_second": ("tokens/s", "%,.0f"),
     "tokens_per_forward": ("tokens/pass", "%.2f"),
     "repetition": ("repetition", "percent"),
+    "whole_test_bits_per_byte": ("bits/byte, whole test split", "%.3f"),
     "loss": ("loss", "%.3f"),
     "step": ("step", "%,d"),
 }
@@ -43,7 +44,7 @@ _CSS = f"""<style>
 .stMainBlockContainer {{ max-width: 1400px; padding: 4.5rem 3rem 4rem }}
 h1 {{ font-size: 1.9rem !important; padding: 0 0 .2rem !important }}
 h3 {{ font-size: 1.25rem !important }}
-[data-testid=stMetricValue] {{ font-size: 1.6rem }}
+[data-testid=stMetricValue] {{ font-size: 1.5rem }}
 .answer, .caution {{ padding: .7rem 1rem; border-left: 4px solid {style.BLUE}; background: {style.SKY}1f }}
 .answer {{ font-size: 1.15rem }}
 .caution {{ border-color: {style.ORANGE}; background: {style.ORANGE}1f }}
@@ -116,11 +117,11 @@ def chosen_study(shelf: Shelf, place: Any) -> StudyRecord | None:
     if not (names := shelf.study_names):
         nothing_yet("study")
         return None
-    if (asked := st.query_params.get("study")) and asked not in names:
+    if (asked := address.asked("study")) and asked not in names:
         say(f"This workspace has no study {asked[:100]}, so another is shown.", "caution")
-    last = st.session_state.get("written study")
+    last = st.session_state.get("last study")
     default = last if last in names else asked if asked in names else next(filter(shelf.study, names), None)
-    address.one_of("study", names, default)
+    st.session_state["last study"] = address.one_of("study", names, default)
     return shelf.study(place.selectbox("Study", names, key="study", help="One search over settings, on one text."))
 
 

@@ -74,6 +74,8 @@ class Samples:
     repetition: float
     real_entropy: float
     real_repetition: float
+    # Of every sample. They have equally many tokens, and the same prompts and seeds in each trial.
+    byte_counts: list[int] = field(default_factory=list)
 
     @property
     def loops(self) -> bool:

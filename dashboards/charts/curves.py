@@ -11,7 +11,7 @@ from flows.reports import style
 
 ALONG = {"step": "Optimizer steps", "tokens": "Tokens trained on", "seconds": "Training time, seconds"}
 _FIGURES = {
-    "loss": "Training loss, nats (lower is better)",
+    "loss": "Training loss, nats a token (lower is better)",
     "tokens_per_second": "Tokens per second (higher is better)",
 }
 
@@ -39,7 +39,7 @@ def live(ages: Sequence[float], values: Sequence[float | None], title: str, span
     top = 1.1 * max(filter(None, values), default=1)
     return style.finished(
         go.Figure(line),
-        "Seconds from now",
+        "Time, seconds (0 is now)",
         title.replace(" (", "<br>("),
         280,
         xaxis_range=[-span, 1],

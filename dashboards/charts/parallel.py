@@ -11,8 +11,11 @@ from numpy.typing import NDArray
 from dashboards.charts.parameters import is_number, thinned
 from flows.reports import style
 
-_GOALS = {"bits_per_byte": "bits/byte, lower is better", "parallel_bits_per_byte": "at 4 a pass, lower is better"}
-_GOALS |= {"bytes_per_second": "bytes/s, higher is better"}
+_GOALS = {
+    "bits_per_byte": "bits/byte<br>(lower is better)",
+    "parallel_bits_per_byte": "at 4 tokens a pass<br>(lower is better)",
+    "bytes_per_second": "bytes/s<br>(higher is better)",
+}
 # From the worst trials to the best: a name, the share of trials that are better, and a look.
 _BANDS = (
     ("the rest", 1.0, {"color": style.GREY, "width": 1}),
@@ -49,7 +52,7 @@ def parallel_coordinates(table: pd.DataFrame, keys: Sequence[str], goals: Sequen
     x, y, text = zip(*((place, at, f"{mark} ") for place, own in enumerate(ticks) for at, mark in own), strict=True)
     marks = {"mode": "text", "textposition": "top left", "textfont": {"weight": "bold"}, "cliponaxis": False}
     traces.append(go.Scatter(x=x, y=y, text=text, showlegend=False, hoverinfo="skip", **marks))
-    titles = [html.escape(_GOALS.get(key) or style.short_title(key)) for key in keys]
+    titles = [_GOALS.get(key) or html.escape(style.short_title(key)) for key in keys]
     axis = {"tickvals": places[:-1], "ticktext": titles, "showgrid": True, "gridcolor": style.GREY, "zeroline": False}
     return style.finished(
         go.Figure(traces), "", "", 380, xaxis=axis | {"range": [-0.5, len(keys) - 0.5]}, yaxis_visible=False

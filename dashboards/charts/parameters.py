@@ -9,6 +9,7 @@ import plotly.graph_objects as go
 from pandas.api.types import is_float_dtype, is_integer_dtype
 
 from flows.reports import style
+from sweeps.space import SELECTORS
 
 TAIL_FACTOR, THRESHOLD = "objective.tail_factor", "decode.threshold"
 GOAL_NAMES = {
@@ -58,10 +59,11 @@ def slice_of(table: pd.DataFrame, key: str, goal: str, log: bool) -> go.Figure:
     axis = {"type": "log", **_log_ticks(rows[key])} if log else {}
     figure, without = go.Figure(points), table.loc[table[key].isna(), goal]
     if without.notna().any():
-        best = without.max() if goal == "bytes_per_second" else without.min()
+        row = table.loc[without.idxmax() if goal == "bytes_per_second" else without.idxmin()]
         line = {"color": style.ORANGE, "dash": "dash", "width": 1.5}
-        name = f"best trial without {html.escape(style.short_title(key))}"
-        figure.add_scatter(x=[min(points.x), max(points.x)], y=[best] * 2, mode="lines", line=line, name=name)
+        kind = next((row[each] for each in reversed(SELECTORS) if isinstance(row.get(each), str)), "trial")
+        name = html.escape(f"best {kind}, which has no {style.short_title(key)}")
+        figure.add_scatter(x=[min(points.x), max(points.x)], y=[row[goal]] * 2, mode="lines", line=line, name=name)
     title = style.AXES[goal].replace(" (", "<br>(")
     return style.finished(figure, html.escape(style.setting_title(key)), title, 300, xaxis=axis)
 

@@ -12,9 +12,10 @@ from sweeps.trial import DECODING, TRAINING
 
 _GOALS = {TRAINING: ("bits_per_byte", "parallel_bits_per_byte"), DECODING: ("bits_per_byte", "bytes_per_second")}
 _ABOUT = {
-    TRAINING: "Short trainings. λ is how widely masks spread at a text's end; p is how fast their harm fades; "
-    "β evens out the weights.",
-    DECODING: "On trained models. τ is how sure a guess must be to stand; K is how many tokens are guessed at once.",
+    TRAINING: "Short trainings, which hide words behind masks. The `paper` recipe hides some near a text's end: λ sets "
+    "how widely, and p and β how much less the guesses after them count. The `branch` recipe has none of the three.",
+    DECODING: "On trained models. In `threshold` mode, K tokens are guessed at once, a guess stands if it is surer "
+    "than τ, and at the step limit all stand. The `single` and `exact` modes have none of the three.",
 }
 _AIMS = {"quality": "Quality", "speed": "Speed"}
 _SECTIONS = {"each": "One by one", "together": "Together", "ended": "Pruned and failed", "masks": "What λ, p and β do"}

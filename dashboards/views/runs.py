@@ -42,7 +42,7 @@ def show(shelf: Shelf) -> None:
             widgets.plot(curves.training(drawn, along, figure), figure)
     st.caption(
         "Objectives, λ, p and β change the loss's scale, so it compares only like with like. "
-        "Bits per byte compares any two."
+        "Bits per byte, in the table of all runs, compares any two."
     )
     if len(compared) > 1:
         _show_differences(compared)
@@ -91,7 +91,7 @@ def _row(record: RunRecord) -> dict[str, object]:
         "kind": "draft head" if run.plan.base else run.plan.settings.objective.name + ", short" * run.plan.short,
         "step": latest and latest.step,
         "loss": latest and latest.loss,
-        "test_bits_per_byte": record.result.get("bits_per_byte"),
+        "whole_test_bits_per_byte": record.result.get("bits_per_byte"),
         "tokens_per_second": latest and latest.tokens / latest.seconds,
         "study": run.plan.study,
         "date": run.provenance.created[:10],

@@ -53,6 +53,7 @@ def show(shelf: Shelf) -> None:
         for alias, entry in shelf.aliases.items()
         if entry.study == record.study.name and entry.trial in drawn
     }
+    clicked = _clicked({each.study.name: each for each in (record, *overlaid)})
     figure = trade_off.chart(
         own,
         chosen if chosen and chosen.number in drawn else None,
@@ -60,19 +61,22 @@ def show(shelf: Shelf) -> None:
         promoted,
         colour,
         [other.landscape(own.hardware) for other in overlaid],
+        clicked and (clicked[0].study.name, clicked[1]),
     )
     left, right = st.columns([5, 3], gap="large")
     with left:
         widgets.plot(figure, "chart", on_select=_take_click, selection_mode="points")
         hidden = f" {len(own.tried) - len(own.drawn):,} trials lie beneath others, and are only in the table."
         widgets.say(
-            f"{conditions(record.study, own.front[0])} The front joins the trials that no other beats on both counts; "
-            f"bars are 95% intervals.{hidden * (len(own.drawn) < len(own.tried))}"
+            f"{conditions(record.study, own.front[0])} The front joins the CARD trials that no other of CARD beats on "
+            f"both counts. It and the baseline have bars: 95% intervals.{hidden * (len(own.drawn) < len(own.tried))}"
         )
     with right:
-        _show_point(
-            {each.study.name: each for each in (record, *overlaid)}, record, chosen or own.front[0], budget, chosen
-        )
+        source, trial = clicked or (record, chosen or own.front[0])
+        how = ("--budget", f"{budget:g}%") if trial is chosen and not clicked else ("--trial", str(trial.number))
+        trial_details.show(source, trial, trial is chosen, widgets.command("promote", source.study.name, *how))
+        if clicked and chosen and trial is not chosen:
+            st.button("Back to the recommended trial", on_click=st.session_state.update, kwargs={"point": ""})
     st.subheader("All decoding trials", anchor=False)
     rows = record.table[record.table["stage"] == DECODING].dropna(axis="columns", how="all")
     settings = [key for key in rows if "." in key and rows[key].nunique(dropna=False) > 1]
@@ -120,24 +124,13 @@ def _take_click() -> None:
         st.session_state["point"] = st.session_state["chart"]["selection"]["points"][-1]["customdata"]
 
 
-def _show_point(
-    records: dict[str, StudyRecord], record: StudyRecord, trial: Trial, budget: float, chosen: Trial | None
-) -> None:
-    """The clicked trial, or else `trial`."""
-
-    def parse(text: str) -> str:
-        study, _, number = text.partition("/")
+def _clicked(records: dict[str, StudyRecord]) -> tuple[StudyRecord, Trial] | None:
+    def find(point: str) -> tuple[StudyRecord, Trial]:
+        study, _, number = point.partition("/")
         found = records[study].by_number.get(int(number)) if study in records else None
         if found is None or (found.stage, found.state) != (DECODING, "complete"):
             raise ValueError
-        return text
+        return records[study], found
 
-    if point := address.bound("point", "", parse):
-        study, _, number = point.partition("/")
-        record = records[study]
-        trial = record.by_number[int(number)]
-    by_budget = trial is chosen and not point
-    rule = ("--budget", f"{budget:g}%") if by_budget else ("--trial", str(trial.number))
-    trial_details.show(record, trial, trial is chosen, widgets.command("promote", record.study.name, *rule))
-    if point and chosen and trial is not chosen:
-        st.button("Back to the recommended trial", on_click=st.session_state.update, kwargs={"point": ""})
+    point = address.bound("point", "", lambda text: find(text) and text)
+    return find(point) if point else None

@@ -15,6 +15,7 @@ def show(record: StudyRecord, trial: Trial, recommended: bool, command: str) -> 
     widgets.figures(
         {
             "Bits/byte": (f"{found.bits_per_byte:.3f}", terms["bits_per_byte"]),
+            "Bytes/s": (f"{found.bytes_per_second:,.0f}", terms["bytes_per_second"]),
             "Tokens/s": (f"{found.tokens_per_second:,.0f}", terms["tokens_per_second"]),
             "Tokens/pass": (f"{found.timing.tokens_per_forward:.2f}", terms["tokens_per_forward"]),
         }

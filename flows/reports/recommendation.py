@@ -20,7 +20,7 @@ _VERDICTS = {
 
 @dataclass(frozen=True)
 class Recommendation:
-    """The baseline wins if `--any-objective` would choose it, and it is no tie."""
+    """The baseline wins if it leads beyond noise on one count, and trails on neither or `--any-objective` takes it."""
 
     trial: Trial
     sentence: str
@@ -38,7 +38,7 @@ def recommend(trials: Sequence[Trial], rule: Rule) -> Recommendation:
     speed = "nothing in the budget is faster" if chosen is plain else _speed(chosen, plain, reference)
     sentence = (
         f"Within {100 * rule.budget:g}% of the best quality, choose trial {chosen.number} ({chosen.label}): "
-        f"{speed}, {_cost(chosen, best)}."
+        f"{speed}, {_cost(chosen, plain)}."
     )
     return Recommendation(chosen, sentence, rule.ties(trials), *_against_baseline(trials, rule, chosen))
 
@@ -49,10 +49,12 @@ def _against_baseline(trials: Sequence[Trial], rule: Rule, chosen: Trial) -> tup
         return False, ""
     first = next(iter(replace(rule, any_objective=True).candidates(trials)), chosen)
     rival = first if first.baseline else max(baselines, key=lambda trial: trial.decoded.bytes_per_second)
-    tied = all(compare(rival.decoded, chosen.decoded).tie for compare in (speed_difference, held_out_difference))
-    outcome = "ties" if tied else "wins" if first.baseline else "is not chosen"
-    return outcome == "wins", (
-        f"The autoregressive baseline, an ordinary language model, {outcome}: trial {rival.number} ({rival.label}) is "
+    faster = _sign(speed_difference(rival.decoded, chosen.decoded))
+    better = -_sign(held_out_difference(rival.decoded, chosen.decoded))
+    wins = max(faster, better) > 0 and (first.baseline or min(faster, better) == 0)
+    outcome = "wins" if wins else "ties" if faster == better == 0 else "is not chosen"
+    return wins, (
+        f"The autoregressive baseline, an ordinary language model, {outcome}: trial {rival.number} ({rival.label}) has "
         f"{_speed(rival, chosen, f'trial {chosen.number}')}, {_cost(rival, chosen)}."
     )
 
@@ -78,7 +80,7 @@ def is_provisional(study: Study, front: Sequence[Trial]) -> bool:
 
 def _speed(own: Trial, other: Trial, name: str) -> str:
     difference = speed_difference(own.decoded, other.decoded)
-    return f"{1 + difference.change:.2f}× as fast as {name} ({_verdict(difference)})"
+    return f"{1 + difference.change:.2f}× the bytes/s of {name} ({_verdict(difference)})"
 
 
 def _cost(own: Trial, other: Trial) -> str:
@@ -90,6 +92,11 @@ def _cost(own: Trial, other: Trial) -> str:
         f"for {abs(difference.change):.1%} {'more' if difference.change > 0 else 'fewer'} bits per byte "
         f"on the {split} split ({_verdict(difference)})"
     )
+
+
+def _sign(difference: Difference) -> int:
+    """0 if it cannot be told from noise."""
+    return 0 if difference.tie or not difference.enough_text else 1 if difference.change > 0 else -1
 
 
 def _verdict(difference: Difference) -> str:

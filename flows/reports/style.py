@@ -18,7 +18,7 @@ AXES = {
     "bytes_per_second": "Bytes per second (higher is better)",
 }
 _SETTINGS = {
-    "objective.tail_factor": "λ, masking window (× the masks)",
+    "objective.tail_factor": "λ, window (positions per mask)",
     "objective.decay": "p, decay (share per token)",
     "objective.smoothing": "β, smoothing (no unit)",
     "decode.threshold": "τ, threshold (probability)",
@@ -41,8 +41,9 @@ def finished(figure: go.Figure, x: str, y: str, height: int = 320, **layout: Any
         "xaxis_title": x,
         "yaxis_title": y,
         "height": height,
-        "margin": {"t": 30, "b": 10, "l": 10, "r": 10},
+        "margin": {"t": 30, "b": 10, "l": 10, "r": 30},
         "legend": {"orientation": "h", "yanchor": "bottom", "y": 1.0, "x": 0},
+        "modebar": {"orientation": "v"},
         "uirevision": x + y,
     }
     return figure.update_layout(common).update_layout(layout)

@@ -81,6 +81,7 @@ def chart(
     promoted: Mapping[str, Trial],
     colour_by: str = MODE,
     overlays: Sequence[Landscape] = (),
+    clicked: tuple[str, Trial] | None = None,
 ) -> go.Figure:
     """`limit` is the most bits per byte in the budget. Each point's `customdata` is its study and its number."""
     name, hidden = own.study, {"hoverinfo": "skip", "hovertemplate": None}
@@ -97,6 +98,9 @@ def chart(
     for alias, trial in promoted.items():
         star = {"color": style.GREY, "symbol": "star-open", "size": 24, "line": {"width": 1.5}}
         traces.append(_points(name, [trial], f"promoted: {alias}", marker=star))
+    if clicked:
+        frame = {"color": style.SKY, "symbol": "square-open", "size": 22, "line": {"width": 2.5}}
+        traces.append(_points(clicked[0], [clicked[1]], f"trial {clicked[1].number}", marker=frame, zorder=1))
     for other, colour in zip(overlays, cycle((style.SKY, style.RED, style.GREY))):
         group, marker = {"legendgroup": other.study}, {"color": colour, "symbol": "triangle-up-open", "size": 9}
         line = {"mode": "lines", "line": steps | {"color": colour}, "showlegend": False}

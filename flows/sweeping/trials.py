@@ -159,6 +159,7 @@ class DecodingTrial:
             repetition=own.repetition,
             real_entropy=real.entropy,
             real_repetition=real.repetition,
+            byte_counts=[len(sequence.text.data) for sequence in sequences],
         )
 
 

@@ -87,6 +87,12 @@ def test_the_budget_a_click_and_a_reload(address, root, page):
         expect(page.get_by_text("data version: sample/")).to_be_visible()
         expect(page.get_by_text("Within 500% of the best quality")).to_be_visible()
         page.reload()
+    expect(page.get_by_text("Within 500% of the best quality")).to_be_visible()
+    page.get_by_role("link", name="Parameters").click()
+    expect(page).to_have_url(re.compile(r"parameters\?study=first&view="))
+    page.go_back()
+    expect(page.get_by_text("Within 500% of the best quality")).to_be_visible()
+    expect(page.get_by_text(f"card promote first --trial {number} ")).to_be_visible()
     page.get_by_role("tab", name="Samples").click()
     expect(page.get_by_text(MARKUP)).to_be_visible()
     with page.expect_download() as download:

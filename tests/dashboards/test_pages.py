@@ -37,10 +37,11 @@ VIEWS = [
 def script(view):
     from importlib import import_module
 
-    from dashboards import records, widgets
+    from dashboards import address, records, widgets
     from flows.workspace import Workspace
 
     shelf = records.Shelf(Workspace.at(None))
+    address.begin(view)
     import_module(f"dashboards.views.{view}").show(*[shelf] * (view not in ("playground", "endpoint")))
     widgets.name_damage(shelf.damaged)
 
@@ -109,7 +110,7 @@ def test_the_advice_tells_noise_from_a_difference_and_says_when_the_baseline_win
     assert "(within noise), for 0.5% more" in recommend([decoding(0, 2, 1), decoding(1, 2.01, noisy)], Rule()).sentence
     trials = [decoding(0, 2, 1), decoding(1, 2, 3), decoding(2, 1.99, 2, baseline=True)]
     advice = recommend(trials, Rule())
-    assert ("3.00× as fast as trial 0 (beyond noise), at no cost" in advice.sentence, advice.baseline_wins) == (
+    assert ("3.00× the bytes/s of trial 0 (beyond noise), at no cost" in advice.sentence, advice.baseline_wins) == (
         True,
         False,
     )

@@ -64,6 +64,16 @@ def test_a_slow_moment_changes_no_rate():
     assert [trial.decoded.tokens_per_second for trial in trials] == [200] * 3
 
 
+def test_luck_in_the_lengths_of_samples_is_no_difference_in_speed():
+    def sampled(speed, counts):
+        found = decoding(0, 2, speed).decoded
+        return replace(found, samples=replace(found.samples, bytes_per_token=np.mean(counts) / 100, byte_counts=counts))
+
+    usual, lucky = [200, 300, 250, 260] * 4, [260, 200, 420, 250] * 4
+    assert speed_difference(sampled(1, lucky), sampled(1, usual)).tie
+    assert not speed_difference(sampled(1.02, lucky), sampled(1, lucky)).tie
+
+
 def test_speeds_within_the_noise_are_ties_and_finalists():
     noise = np.random.default_rng(0).normal(0, 0.1, (3, 20))
     trials = [decoding(n, 1, list(speed + noise[n] - np.median(noise[n]))) for n, speed in enumerate([2, 1.99, 1.5])]
