@@ -1,5 +1,6 @@
 """One stage of a study, on Ray Tune with Optuna. It is handed its trial function and its storage."""
 
+import logging
 import pickle
 import tempfile
 import time
@@ -54,6 +55,8 @@ def search(stage: Stage, store: Store, mirror: optuna.Study, seed: int, announce
     searcher = _Searcher(stage, store, mirror, seed, announce)
     if searcher.exhausted():
         return
+    # A trial that loses its process is announced in a line, without Tune's traceback.
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     settings = tune.TuneConfig(
         search_alg=searcher, num_samples=-1, reuse_actors=True, max_concurrent_trials=stage.at_once
     )

@@ -214,8 +214,8 @@ search:
 
         def kill_as_the_kernel_would():
             eventually(lambda: study.exists and len(study.trials()) >= 2)
-            actors = (each for each in psutil.Process().children(recursive=True) if is_titled(each, "Trainable"))
-            next(actors).kill()
+            workers = psutil.Process().children(recursive=True)
+            eventually(lambda: [each for each in workers if is_titled(each, "Trainable.train")], 30)[0].kill()
 
         with ThreadPoolExecutor() as pool:
             killed = pool.submit(kill_as_the_kernel_would)
