@@ -80,7 +80,7 @@ def _decoding(number: int, place: int, kept: list[Params], chance: random.Random
     timing = Timing(
         "synthetic", 1, [round(speed * chance.gauss(1, 0.05), 4) for _ in range(_ROUNDS)], 1, 6000, per_pass, 1
     )
-    samples = Samples(["a made-up sample " * 18] * 3, 2.5, 6, 0.01, 6, 0.02)
+    samples = Samples(["a made-up sample " * 18] * 3, 2.5, 6, 0.01, 6, 0.02, 2.5)
     found = Decoded(
         f"results/runs/run-{place % len(kept)}/model", "card", trained, decode, _quality(bits, chance), timing, samples
     )

@@ -19,7 +19,7 @@ TERMS = {
     "bits_per_byte": "Quality: the bits that the decoder needs for each byte of held-out text. Lower is better.",
     "parallel_bits_per_byte": "Quality when four tokens are made in every pass. Lower is better.",
     "test_bits_per_byte": "Quality on passages of the test split, which the search never saw. Finalists have it.",
-    "bytes_per_second": "Speed, in a unit that does not depend on the tokenizer. Higher is better.",
+    "bytes_per_second": "Speed: tokens a second, times the bytes of a token in real text.",
     "tokens_per_second": "Speed in tokens, the pieces of words that a model reads and writes.",
     "tokens_per_forward": "Tokens made in one forward pass of the model. An ordinary language model makes one.",
     "front": "No other trial is both better and faster.",

@@ -66,7 +66,7 @@ def held_out_difference(own: Decoded, other: Decoded) -> Difference:
 
 
 def speed_difference(own: Decoded, other: Decoded) -> Difference:
-    """Of bytes per second, resampling the timed rounds, and in pairs the samples that turn tokens into bytes."""
+    """Of bytes per second, resampling each side's timed rounds."""
     ratios = _resampled_speeds(own, seed=0) / _resampled_speeds(other, seed=1)
     return Difference(own.bytes_per_second / other.bytes_per_second - 1, *_interval(ratios))
 
@@ -78,10 +78,8 @@ def speed_interval(own: Decoded) -> tuple[float, float]:
 
 
 def _resampled_speeds(own: Decoded, seed: int) -> NDArray[np.float64]:
-    rounds, counts = np.array(own.timing.speedups), np.array(own.samples.byte_counts or [1])
-    # Samples are drawn alike for every trial, so equal ones cancel.
-    lengths = counts[_resampled(len(counts), seed=2)].mean(1) / counts.mean()
-    return np.median(rounds[_resampled(len(rounds), seed)], axis=1) * own.samples.bytes_per_token * lengths
+    rounds = np.array(own.timing.speedups)
+    return np.median(rounds[_resampled(len(rounds), seed)], axis=1) * own.samples.real_bytes_per_token
 
 
 def _resampled(count: int, seed: int) -> NDArray[np.int64]:

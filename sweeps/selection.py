@@ -130,5 +130,5 @@ def finalists(trials: Sequence[Trial], hardware: str | None = None) -> list[Tria
     return [
         trial
         for trial in decoded(trials, baselines=True)
-        if trial.number in numbers or trial.baseline or trial.decoded.decode["mode"] == "single"
+        if trial.number in numbers or trial.baseline or trial.decoded.decode["mode"] != "threshold"
     ]

@@ -74,8 +74,7 @@ class Samples:
     repetition: float
     real_entropy: float
     real_repetition: float
-    # Of every sample. They have equally many tokens, and the same prompts and seeds in each trial.
-    byte_counts: list[int] = field(default_factory=list)
+    real_bytes_per_token: float
 
     @property
     def loops(self) -> bool:
@@ -114,7 +113,8 @@ class Decoded:
 
     @cached_property
     def bytes_per_second(self) -> float:
-        return self.tokens_per_second * self.samples.bytes_per_token
+        """At real text's bytes a token. Samples' differ by a tenth between models that are equally fast."""
+        return self.tokens_per_second * self.samples.real_bytes_per_token
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,7 @@ class Trial:
         if self.stage == TRAINING:
             return [self.final.single.bits_per_byte, each.bits_per_byte if (each := self.final.parallel) else math.inf]
         found = self.decoded
-        return [found.bits_per_byte, found.timing.speedup * found.samples.bytes_per_token]
+        return [found.bits_per_byte, found.timing.speedup * found.samples.real_bytes_per_token]
 
     @property
     def settings(self) -> Params:

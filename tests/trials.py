@@ -11,7 +11,7 @@ def quality(bits_per_byte, passages=8):
 
 def decoding(number, bits_per_byte, speed, baseline=False, hardware="here", time=0, repetition=0, reference=1):
     timing = Timing(hardware, 1, speed if isinstance(speed, list) else [speed] * 5, 1, reference, 1, time)
-    samples = Samples(["=1+1"], 1, 5, repetition, 5, 0.05)
+    samples = Samples(["=1+1"], 1, 5, repetition, 5, 0.05, 1)
     found = Decoded("m", "card", {}, {"mode": "threshold"}, quality(bits_per_byte), timing, samples)
     return Trial(number, DECODING, {}, baseline, found)
 

@@ -25,7 +25,7 @@ from sweeps.short_trainings import bar_for, is_poor
 from sweeps.trial import CHECKPOINT, Decoded, Params, Quality, Samples, Timing, Trained, Trial
 
 _PROMPTS, _SAMPLES, _KEPT_SAMPLES = 64, 16, 3
-_CONFIRMING_FACTOR = 2
+_CONFIRMING_FACTOR, _SIZED_TOKENS = 2, 2**20
 # A killed attempt's actor holds its run's lock until it notices that its cluster is gone.
 _PATIENCE_SECONDS = 30
 
@@ -159,7 +159,7 @@ class DecodingTrial:
             repetition=own.repetition,
             real_entropy=real.entropy,
             real_repetition=real.repetition,
-            byte_counts=[len(sequence.text.data) for sequence in sequences],
+            real_bytes_per_token=float(model.tokenizer.byte_counts[text[:_SIZED_TOKENS]].mean()),
         )
 
 

@@ -64,14 +64,13 @@ def test_a_slow_moment_changes_no_rate():
     assert [trial.decoded.tokens_per_second for trial in trials] == [200] * 3
 
 
-def test_luck_in_the_lengths_of_samples_is_no_difference_in_speed():
-    def sampled(speed, counts):
-        found = decoding(0, 2, speed).decoded
-        return replace(found, samples=replace(found.samples, bytes_per_token=np.mean(counts) / 100, byte_counts=counts))
+def test_speed_follows_the_tokenizer_and_not_the_tokens_that_samples_happen_to_have():
+    def sampled(**sizes):
+        found = decoding(0, 2, 1).decoded
+        return replace(found, samples=replace(found.samples, **sizes))
 
-    usual, lucky = [200, 300, 250, 260] * 4, [260, 200, 420, 250] * 4
-    assert speed_difference(sampled(1, lucky), sampled(1, usual)).tie
-    assert not speed_difference(sampled(1.02, lucky), sampled(1, lucky)).tie
+    assert speed_difference(sampled(bytes_per_token=1.1), sampled()).change == 0
+    assert speed_difference(sampled(real_bytes_per_token=2), sampled()).change == 1
 
 
 def test_speeds_within_the_noise_are_ties_and_finalists():
