@@ -17,7 +17,7 @@ GOAL_NAMES = {
     "parallel_bits_per_byte": "quality at 4 tokens a pass",
     "relative_speed": "speed",
 }
-MOST_POINTS = 400
+MOST_POINTS = 250
 _MOST_ROWS = 8
 
 

@@ -35,10 +35,10 @@ def recommend(trials: Sequence[Trial], rule: Rule) -> Recommendation:
     one_token = [trial for trial in tried if trial.decoded.decode["mode"] == "single"]
     plain = min(one_token, key=lambda trial: trial.decoded.bits_per_byte, default=best)
     reference = "one token a pass" if one_token else f"trial {best.number}"
-    speed = "nothing in the budget is faster" if chosen is plain else _speed(chosen, plain, reference)
+    gain = f"{_speed(chosen, plain, reference)}, {_cost(chosen, plain)}"
     sentence = (
         f"Within {100 * rule.budget:g}% of the best quality, choose trial {chosen.number} ({chosen.label}): "
-        f"{speed}, {_cost(chosen, plain)}."
+        f"{'nothing faster keeps within the budget' if chosen is plain else gain}."
     )
     return Recommendation(chosen, sentence, rule.ties(trials), *_against_baseline(trials, rule, chosen))
 
