@@ -186,7 +186,7 @@ def test_deadlines_and_then_sigterm_drains(finished_run, tmp_path):
         events = broken.value.partial
         assert (refusal.value.status_code, b"deadline" in events, b"[DONE]" in events) == (504, True, False)
 
-        _, stream = server.stream(max_tokens=200)
+        _, stream = server.stream(max_tokens=600)
         with devices.alone(torch.device("cpu")):
             server.process.send_signal(signal.SIGTERM)
             eventually(lambda: server.health() == "draining")
