@@ -25,7 +25,7 @@ def lineage(
         for study, each in numbers.items()
     ]
     links = {
-        "corpus version": run.plan.corpus.removeprefix("corpora/"),
+        "corpus version": run.plan.corpus_label,
         "base model": run.plan.base and (Run.name_of(run.plan.base) or run.plan.base),
         "run": run.name,
         "draft head": ", ".join(heads),

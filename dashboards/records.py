@@ -154,17 +154,16 @@ class Shelf:
         return {}
 
     def _watch(self, key: Job | Path) -> object:
-        return self._seen.setdefault(key, _state(key))
+        if key not in self._seen:
+            self._seen[key] = _state(key)
+        return self._seen[key]
 
-    def _record(self, job: Job) -> Any:
-        stamp, cache = self._watch(job), _CACHE
+    def _record(self, job: Study | Run) -> Any:
+        stamp = self._watch(job)
         with self._skipping(job.parent(job.workspace) / job.name):
-            if job not in cache or cache[job][0] != stamp:
-                cache[job] = (
-                    stamp,
-                    _read_study(job) if isinstance(job, Study) else _read_run(Run(job.workspace, job.name)),
-                )
-            self._records.append(record := cache[job][1])
+            if job not in _CACHE or _CACHE[job][0] != stamp:
+                _CACHE[job] = stamp, _read_study(job) if isinstance(job, Study) else _read_run(job)
+            self._records.append(record := _CACHE[job][1])
             return record
         return None
 

@@ -46,6 +46,10 @@ def comparable(trials: Sequence[Trial], baselines: bool = False, hardware: str |
     return [trial for trial in decoded(trials, baselines) if trial.decoded.timing.hardware == hardware]
 
 
+def comparable_baselines(trials: Sequence[Trial], hardware: str | None = None) -> list[Trial]:
+    return [trial for trial in comparable(trials, True, hardware) if trial.baseline]
+
+
 def front(trials: Sequence[Trial], baselines: bool = False, hardware: str | None = None) -> list[Trial]:
     """The comparable trials that no other beats on both quality and bytes/s, best quality first."""
     kept: list[Trial] = []

@@ -49,7 +49,7 @@ def _row(shelf: Shelf, record: StudyRecord) -> dict[str, object]:
         "date": made.created[:10],
         "author": made.author,
         "note": made.note,
-        "corpus": study.plan.corpus.removeprefix("corpora/"),
+        "corpus": study.plan.corpus_label,
         "status": record.status,
         "figures": "provisional" if is_provisional(study, record.landscape().front) else "final",
         "trials": len(record.trials),

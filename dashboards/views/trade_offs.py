@@ -113,7 +113,7 @@ def _hardware(record: StudyRecord) -> str | None:
 def _agrees(record: StudyRecord, own: trade_off.Landscape, other: StudyRecord) -> bool:
     cause = own.mismatch(other.landscape(own.hardware if own.hardware in other.hardware else None))
     if other.study.plan.corpus_hash != record.study.plan.corpus_hash:
-        cause = f"it is on another text, {other.study.plan.corpus.removeprefix('corpora/')}"
+        cause = f"it is on another text, {other.study.plan.corpus_label}"
     if cause:
         widgets.say(f"{other.study.name} is not overlaid: {cause}.", "caution")
     return cause is None

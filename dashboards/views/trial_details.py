@@ -23,7 +23,7 @@ def show(record: StudyRecord, trial: Trial, recommended: bool, command: str) -> 
     active = {
         f"decode.{key}": value for key, value in DecodeSettings(**found.decode).in_effect().items() if value is not None
     }
-    facts = {"study": record.study.name, "data version": plan.corpus.removeprefix("corpora/"), "model": found.model}
+    facts = {"study": record.study.name, "data version": plan.corpus_label, "model": found.model}
     facts |= {"test bits/byte": f"{found.test_bits_per_byte:.3f}"} if found.tests else {}
     lines = {"objective.name": found.objective} | found.trained | active | facts
     spelled = (f"{key}: {value:.4g}" if isinstance(value, float) else f"{key}: {value}" for key, value in lines.items())

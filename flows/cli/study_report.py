@@ -30,7 +30,7 @@ def study_report(study: Study) -> Report:
     ends = "".join(f", {states.count(state)} {state}" for state in ("pruned", "failed") if state in states)
     if copied := sum(trial.source is not None for trial in trials):
         ends += f", {copied} copied and {len(trials) - copied} new"
-    front, baselines = selection.front(trials), [t for t in selection.comparable(trials, baselines=True) if t.baseline]
+    front, baselines = selection.front(trials), selection.comparable_baselines(trials)
     fields: dict[str, Any] = {"study": study.name, "status": study.status, "trials": len(trials)}
     fields |= {"front": [_point(t, front[0]) for t in front], "baselines": [_point(t, t) for t in baselines]}
     unfinished = f" It is {fields['status']}." * (fields["status"] != "finished")

@@ -44,7 +44,7 @@ def recommend(trials: Sequence[Trial], rule: Rule) -> Recommendation:
 
 
 def _against_baseline(trials: Sequence[Trial], rule: Rule, chosen: Trial) -> tuple[bool, str]:
-    baselines = [trial for trial in selection.comparable(trials, baselines=True) if trial.baseline]
+    baselines = selection.comparable_baselines(trials)
     if not baselines:
         return False, ""
     first = next(iter(replace(rule, any_objective=True).candidates(trials)), chosen)
@@ -68,7 +68,7 @@ def tie_note(ties: Sequence[Trial]) -> str:
 def conditions(study: Study, trial: Trial) -> str:
     timing = trial.decoded.timing
     return (
-        f"Quality on the validation split of {study.plan.corpus.removeprefix('corpora/')}. "
+        f"Quality on the validation split of {study.plan.corpus_label}. "
         f"Speed at batch size {timing.batch_size} and temperature 1, on {timing.hardware}."
     )
 

@@ -35,7 +35,7 @@ class Landscape:
 
     @cached_property
     def baselines(self) -> list[Trial]:
-        return [trial for trial in selection.comparable(self.trials, True, self.hardware) if trial.baseline]
+        return selection.comparable_baselines(self.trials, self.hardware)
 
     @cached_property
     def front(self) -> list[Trial]:

@@ -78,12 +78,12 @@ class Answer(Response):
                 "model": body.model,
                 "system_fingerprint": version.fingerprint(requests[0].settings),
             }
-            updates = self._counted(stack.enter_context(service.link.job(version.source, requests, body.stream)))
+            updates = stack.enter_context(service.link.job(version.source, requests, body.stream))
             if body.stream:
                 await self._stream(updates, body.stream_options.include_usage, send)
                 return
             parts: dict[int, list[Update]] = defaultdict(list)
-            async for some in updates:
+            async for some in self._counted(updates):
                 for update in some:
                     parts[update.index].append(update)
         whole = [merged(parts[index]) for index in sorted(parts)]
@@ -91,18 +91,17 @@ class Answer(Response):
         content = await off_the_loop(lambda: self._json(whole, usage=self._usage), notes)
         await Response(content, media_type="application/json")(scope, receive, send)
 
-    async def _stream(self, updates: AsyncIterator[list[Update]], include_usage: bool, send: Send) -> None:
+    async def _stream(self, updates: Updates, include_usage: bool, send: Send) -> None:
         """The status waits for the first token, so that whatever fails before it has a status of its own."""
         usage = {"usage": None} if include_usage else {}
-        unfinished = len(self._choices)
-        async for some in updates:
+        async for some in self._counted(updates):
             events = [self._json([update], **usage) for update in some]
-            if not (unfinished := unfinished - sum(update.finish_reason is not None for update in some)):
+            if not updates.unfinished:
                 events += [*[self._json([], usage=self._usage)] * include_usage, b"[DONE]"]
             if not self._streaming:
                 self._streaming = True
                 await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-            await send(_chunk(b"".join(b"data: %b\n\n" % event for event in events), more=unfinished > 0))
+            await send(_chunk(b"".join(b"data: %b\n\n" % event for event in events), more=updates.unfinished > 0))
 
     async def _counted(self, updates: Updates) -> AsyncIterator[list[Update]]:
         metrics, first = self._service.metrics, True

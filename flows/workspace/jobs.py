@@ -33,6 +33,11 @@ class Plan:
     bar: tuple[float, float] | None = None
 
     @property
+    def corpus_label(self) -> str:
+        """As `name/version`."""
+        return self.corpus.removeprefix("corpora/")
+
+    @property
     def flops_per_token(self) -> int:
         data = self.settings.data
         return Architecture.of(
