@@ -114,6 +114,6 @@ if __name__ == "__main__":
     tokens, context = tokens_of(model, args.text), model.config.architecture.context
     quality = model.score_tokens(tokens, 65_536, mode="single").bits_per_byte
     print(f"{hardware.describe(model.engine.kernels.device)}; {quality:.3f} bits/byte")
-    workload = Workload.of(tokens, model.tokenizer.start, context, PROMPTS)
+    workload = Workload.of(tokens, model.tokenizer, context, PROMPTS)
     for name in args.only:
         measures[name](model, workload, args.seconds)

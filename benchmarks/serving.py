@@ -44,7 +44,7 @@ def in_process(model: LanguageModel, asks: Asks, clients: int, max_tokens: int) 
         running = [each for each in running if not each.finish_reason]
 
 
-async def over_http(address: str, name: str, asks: Asks, clients: int, max_tokens: int) -> Figures:
+async def over_http(address: str, name: str, asks: Asks, clients: int, max_tokens: int, **more: Any) -> Figures:
     waits, counts = [], []
     fields = {"model": name, "max_tokens": max_tokens, "stream": True, "stream_options": {"include_usage": True}}
 
@@ -53,7 +53,7 @@ async def over_http(address: str, name: str, asks: Asks, clients: int, max_token
             sent = perf_counter()
             events: list[Any] = []
             async with session.post(
-                f"{address}/v1/completions", json=fields | {"prompt": prompt, "seed": seed}
+                f"{address}/v1/completions", json=fields | {"prompt": prompt} | (more or {"seed": seed})
             ) as reply:
                 async for line in reply.content:
                     if line.startswith(b"data: {"):
@@ -71,9 +71,7 @@ def main(folder: Path, corpus: Path, rounds: int) -> None:
     torch.set_num_threads(1)
     model = LanguageModel(folder, compile=True)
     tokenizer = model.tokenizer
-    work = Workload.of(
-        Corpus(corpus).tokens("test", tokenizer), tokenizer.start, model.config.architecture.context, 256
-    )
+    work = Workload.of(Corpus(corpus).tokens("test", tokenizer), tokenizer, model.config.architecture.context, 256)
     prompts = cycle(enumerate(map(tokenizer.decode, work.prompts)))
     header("Clients", "Engine, tokens/s", "Endpoint, tokens/s", "Share", "First token, ms", "Added by the endpoint, ms")
     with endpoint(folder, "serve.cpus=1") as address:

@@ -12,3 +12,8 @@ def nearest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest of `known`."""
     closest = difflib.get_close_matches(word, list(known), n=1, cutoff=0)
     return f"Did you mean {closest[0]}?" if closest else ""
+
+
+def first_line(error: BaseException) -> str:
+    """Of a library's message, which may run to a page."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

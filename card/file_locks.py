@@ -18,6 +18,13 @@ def opened(path: Path) -> Iterator[int]:
         os.close(descriptor)
 
 
+@contextmanager
+def exclusive(path: Path) -> Iterator[None]:
+    with opened(path) as descriptor:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
 def machine_lock(name: str) -> AbstractContextManager[int]:
     """It is a folder, because every user may open one that another made."""
     path = Path(tempfile.gettempdir(), f"cardlab-{name}.lock")

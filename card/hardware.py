@@ -43,6 +43,12 @@ def can_compile() -> bool:
     return shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")) is not None
 
 
+def release_freed_memory() -> None:
+    """Packing weights leaves holes in glibc's heap, which would otherwise stay resident."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def keep_freed_memory() -> None:
     """Stop glibc returning each large tensor to the kernel, which then faults it in again on every step."""
     if platform.libc_ver()[0] == "glibc":

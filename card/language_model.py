@@ -2,21 +2,24 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import numpy as np
+import torch
 
 from card import hardware
 from card.data.corpus import Tokens
-from card.decoding.engine import Engine
+from card.decoding.engine import Engine, check_settings
 from card.decoding.request import Request
 from card.decoding.sequence import Sequence
 from card.errors import UserError, nearest
 from card.metrics.likelihood import Score, score
 from card.models.bundle import Bundle
+from card.models.config import ModelConfig
+from card.models.precision import require_kernel
 from card.settings import DecodeSettings
 
 Stop = str | Iterable[str] | None
@@ -33,28 +36,52 @@ class Generation:
     finish_reason: str
 
 
+def check_model(folder: Path, decode: dict[str, Any]) -> ModelConfig:
+    """Refuse a damaged model, or `decode` settings that it cannot have, without reading a large one's weights."""
+    config = Bundle.load(folder, torch.device("cpu"), as_stored=True).config
+    check_settings(config, config.decode_settings(**decode))
+    return config
+
+
 class LanguageModel:
     """Keyword arguments are `decode` settings, and override the model's own. Threads may share one instance."""
 
-    def __init__(self, folder: Path, device: str | None = None, compile: bool | None = None) -> None:
-        self.bundle = Bundle.load(folder, hardware.device_named(device) if device else hardware.default_device())
-        self.tokenizer, self.config = self.bundle.tokenizer, self.bundle.config
-        self.engine = Engine(self.bundle, self.config.decode.get("compile") if compile is None else compile)
-        self._lock = threading.Lock()
+    def __init__(
+        self, folder: Path, device: str | None = None, compile: bool | None = None, precision: str | None = None
+    ) -> None:
+        config = ModelConfig.read(folder)
+        chosen = {name: value for name, value in (("compile", compile), ("precision", precision)) if value is not None}
+        self.folder, self.config = folder, replace(config, decode=config.decode | chosen)
+        self._device = hardware.device_named(device) if device else hardware.default_device()
+        self._lock = threading.RLock()
+        self._engines: dict[str, Engine] = {}
+        self.engine = self.engine_for(self.config.decode_settings())
+        self.bundle, self.tokenizer = self.engine.bundle, self.engine.bundle.tokenizer
+
+    def engine_for(self, settings: DecodeSettings) -> Engine:
+        """Each precision has its own copy of the weights, made when it is first asked for."""
+        with self._lock:
+            if (precision := settings.precision) not in self._engines:
+                require_kernel(precision, self._device)
+                bundle = Bundle.load(self.folder, self._device, as_stored=True)
+                engine = Engine(bundle, self.config.decode.get("compile"), precision=precision)
+                self._engines[precision] = self._engines.setdefault(engine.kernels.precision, engine)
+                hardware.release_freed_memory()
+            return self._engines[precision]
 
     def settings(self, **changes: Any) -> DecodeSettings:
         known = [spec.name for spec in fields(DecodeSettings)]
         for name in changes.keys() - known:
             raise UserError(f"There is no decode setting {name!r}. {nearest(name, [*known, 'max_tokens', 'stop'])}")
         settings = self.config.decode_settings(**changes)
-        self.engine.check(settings)
+        self.engine_for(settings).check(settings)
         return settings
 
     def sequence(self, prompt: str, max_tokens: int, stop: Stop = (), **settings: Any) -> Sequence:
         """A checked request, ready for `pieces` or the engine."""
-        tokens = (self.tokenizer.start, *self.tokenizer.encode(prompt))
+        tokens, chosen = self.tokenizer.opened(self.tokenizer.encode(prompt)), self.settings(**settings)
         stops = (stop,) if isinstance(stop, str) else tuple(stop or ())
-        return self.engine.accept(Request(tokens, max_tokens, self.settings(**settings), stops))
+        return self.engine_for(chosen).accept(Request(tokens, max_tokens, chosen, stops))
 
     def generate(self, prompt: str = "", max_tokens: int = 128, stop: Stop = (), **settings: Any) -> Generation:
         return self.generate_many([prompt], max_tokens, stop, **settings)[0]
@@ -94,23 +121,27 @@ class LanguageModel:
             raise UserError("There is no text to score. Give one or more characters.")
         return self.score_tokens(np.array([self.tokenizer.start, *self.tokenizer.encode(text)]), **settings)
 
-    def score_tokens(self, tokens: Tokens, most_tokens: int | None = None, **settings: Any) -> Score:
-        return score(self.engine.kernels.model, self.tokenizer, tokens, self.settings(**settings), most_tokens)
+    def score_tokens(
+        self, tokens: Tokens, most_tokens: int | None = None, window: int | None = None, **settings: Any
+    ) -> Score:
+        chosen = self.settings(**settings)
+        return score(self.engine_for(chosen).kernels.model, self.tokenizer, tokens, chosen, most_tokens, window)
 
     def _steps(self, sequences: list[Sequence]) -> Iterator[None]:
         """Drive the engine until the sequences end. Each step also advances other threads' sequences."""
+        engine = self.engine_for(sequences[0].settings) if sequences else self.engine
         with self._lock:
             for sequence in sequences:
-                self.engine.submit(sequence)
+                engine.submit(sequence)
         try:
             for sequence in sequences:
                 while True:
                     with self._lock:
                         if sequence.finish_reason is not None:
                             break
-                        self.engine.step()
+                        engine.step()
                     yield
         finally:
             with self._lock:
                 for sequence in sequences:
-                    self.engine.cancel(sequence)
+                    engine.cancel(sequence)

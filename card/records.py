@@ -29,10 +29,13 @@ def staged(target: Path) -> Iterator[Path]:
             draft.unlink(missing_ok=True)
 
 
+def record_text(record: Mapping[str, Any]) -> str:
+    return json.dumps({"format": FORMAT, **record}, indent=1, allow_nan=False) + "\n"
+
+
 def write_record(path: Path, record: Mapping[str, Any]) -> None:
     with staged(path) as draft:
-        text = json.dumps({"format": FORMAT, **record}, indent=1, allow_nan=False)
-        draft.write_text(text + "\n")
+        draft.write_text(record_text(record))
 
 
 def read_record(path: Path) -> dict[str, Any]:

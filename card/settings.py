@@ -9,7 +9,8 @@ from typing import Any, ClassVar, TypeVar, get_args
 from card.errors import UserError
 
 T = TypeVar("T")
-MAX_DRAFT_LENGTH = 8
+MAX_DRAFT_LENGTH, MAX_BLOCK_SIZE = 8, 256
+MAX_CONTEXT = 131_072
 MAX_SEED = 2**63 - 1
 _KINDS: dict[object, tuple[type, str]] = {
     int: (int, "a whole number"),
@@ -102,7 +103,7 @@ class ModelSettings(Section):
     heads: int = setting(2, "Attention heads", least=1)
     kv_heads: int | None = setting(None, "Key-value heads; by default as many as `heads`", least=1)
     feed_forward: int | None = setting(None, "Width of the gated feed-forward; by default 3 × `width`", least=1)
-    context: int = setting(256, "The window, in tokens", least=8, most=131_072)
+    context: int = setting(256, "The window, in tokens", least=8, most=MAX_CONTEXT)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -135,6 +136,7 @@ class TrainSettings(Section):
     batch_size: int = setting(8, "Sequences in a step, over all workers", least=1, most=65_536)
     learning_rate: float = setting(0.02, "Peak rate of Muon; Adam's rates are multiples of it", above=0, most=1)
     weight_decay: float = setting(0.05, "Decoupled decay of the blocks' matrices", least=0, most=1)
+    init: str | None = setting(None, "A MODEL to go on from; it decides the sizes and the tokenizer")
     seed: int = setting(0, "Seeds the weights, batches and masks", least=0, most=MAX_SEED)
     workers: int | None = setting(None, "Ray Train workers; by default one a GPU, or one with every core", least=1)
     checkpoint_every: int | None = setting(None, "Steps between checkpoints; by default three minutes", least=1)
@@ -151,11 +153,16 @@ class DecodeSettings(Section):
     threshold: float = setting(
         0.9, "τ: a slot is fixed when its top probability exceeds it", _THRESHOLD, least=0, most=1
     )
-    block_size: int = setting(16, "K: slots in a block", _THRESHOLD, least=1, most=256)
+    block_size: int = setting(16, "K: slots in a block", _THRESHOLD, least=1, most=MAX_BLOCK_SIZE)
     max_steps: int = setting(16, "Passes after which a block's open slots are all fixed", _THRESHOLD, least=1)
     drafts: str = setting("auto", "Source of drafts", _EXACT, choices=("auto", "head", "copy", "masks"))
     draft_length: int | None = setting(
         None, "Drafts in a pass; by default the engine chooses", _EXACT, least=0, most=MAX_DRAFT_LENGTH
+    )
+    precision: str = setting(
+        "auto",
+        "Type of the weights; `auto` is the fastest that rounds none",
+        choices=("auto", "fp32", "bf16", "fp16", "int8"),
     )
     compile: bool | None = setting(None, "Build native kernels on a CPU; by default wherever that pays")
     temperature: float = setting(0.8, "0 is greedy", least=0, most=100)
@@ -164,9 +171,9 @@ class DecodeSettings(Section):
     seed: int | None = setting(None, "The same seed gives the same text", least=-MAX_SEED - 1, most=MAX_SEED)
 
     def in_effect(self) -> dict[str, Any]:
-        """The mode and its own settings, but none of sampling."""
+        """The mode, its own settings and a chosen precision, but none of sampling."""
         own = [spec.name for spec in fields(self) if spec.metadata["needs"] == {"mode": self.mode}]
-        return {name: getattr(self, name) for name in ("mode", *own)}
+        return {name: getattr(self, name) for name in ("mode", *own, *["precision"] * (self.precision != "auto"))}
 
     def without_sampling(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name not in self.SAMPLING}

@@ -26,7 +26,7 @@ def lineage(
     ]
     links = {
         "corpus version": run.plan.corpus_label,
-        "base model": run.plan.base and (Run.name_of(run.plan.base) or run.plan.base),
+        "base model": run.plan.source and (Run.name_of(run.plan.source) or run.plan.source),
         "run": run.name,
         "draft head": ", ".join(heads),
         "trials": "; ".join(trials),

@@ -52,7 +52,7 @@ def _unneeded(workspace: Workspace) -> Iterator[Path]:
 def _needed(workspace: Workspace, runs: list[Run], studies: list[Study]) -> set[Path]:
     history = Registry(workspace).history()
     needed = {workspace.models / entry.model for entries in history.values() for entry in entries}
-    bases = [job.plan.base for job in (*studies, *(run for run in runs if run.result is None))]
+    bases = [job.plan.source for job in (*studies, *(run for run in runs if run.result is None))]
     needed |= {workspace.root / base for base in bases if base}
     # A baseline that was given seconds set its study's budget, and would set another if it were trained again.
     needed |= {run.model for run in runs if run.plan.settings.train.max_seconds}
@@ -64,7 +64,7 @@ def _needed(workspace: Workspace, runs: list[Run], studies: list[Study]) -> set[
         if study.status != "finished":
             needed |= {Run(workspace, name).model for name in study.kept.runs.values()}
     # Extending a study would otherwise train a kept head's model again.
-    return needed | {workspace.root / run.plan.base for run in runs if run.model in needed and run.plan.base}
+    return needed | {workspace.root / run.plan.source for run in runs if run.model in needed and run.plan.source}
 
 
 def _size(path: Path) -> int:

@@ -28,10 +28,11 @@ _SYMBOLS = {
 
 @dataclass(frozen=True)
 class Config:
-    """`given` holds what the user set, by dotted key."""
+    """`given` holds what the user set, by dotted key. It `continues_init` if it starts from a study that had one."""
 
     settings: Settings
     given: dict[str, Any]
+    continues_init: bool = False
 
     def given_in(self, section: str) -> dict[str, Any]:
         return _section(self.given, section)
@@ -49,7 +50,7 @@ def load_config(
         sections["train"] |= dict.fromkeys(TrainSettings.BUDGETS)
     for name, kind in Settings.sections().items():
         sections[name] |= kind.with_needs(_section(given, name))
-    return Config(Settings.from_dict(sections), given)
+    return Config(Settings.from_dict(sections), given, bool(base and not preset and base.train.init))
 
 
 def _preset_sections(preset: str) -> dict[str, Any]:

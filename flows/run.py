@@ -5,7 +5,7 @@ from pathlib import Path
 from card.data.corpus import Corpus
 from card.language_model import LanguageModel
 from flows.promote import Choice, promote
-from flows.worker import REPORTED_TOKENS
+from flows.worker import reported_score
 from flows.workspace.registry import BEST, Promotion
 from flows.workspace.studies import Study
 from sweeps.selection import Rule
@@ -13,8 +13,7 @@ from sweeps.selection import Rule
 
 def bits_per_byte(folder: Path, corpus: Corpus, split: str) -> float:
     """Under the model's own decoding settings."""
-    model = LanguageModel(folder, compile=False)
-    return model.score_tokens(corpus.tokens(split, model.tokenizer), REPORTED_TOKENS).bits_per_byte
+    return reported_score(LanguageModel(folder, compile=False), corpus, split)
 
 
 def promote_if_better(study: Study, corpus: Corpus) -> Choice:

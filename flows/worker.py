@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from sweeps.short_trainings import is_poor
 from sweeps.trial import Scores, Trained
 
 # Enough for a standard error well under 1%, and a bound on the time that a huge split takes.
-REPORTED_TOKENS = 262_144
+_REPORTED_TOKENS, _FEWEST_TOKENS, _CPU_WORK = 262_144, 16_384, 3 * 10**12
 _EARLY_SHARE = 0.25
 
 
@@ -34,6 +35,13 @@ def execute(run: Run, device: torch.device) -> None:
         run.checkpoint.unlink(missing_ok=True)
 
 
+def reported_score(model: LanguageModel, corpus: Corpus, split: str, **decode: Any) -> float:
+    """Bits per byte, on a sample if the split is long."""
+    on_cpu, weights = model.engine.kernels.device.type == "cpu", model.config.architecture.weights
+    most = min(_REPORTED_TOKENS, max(_FEWEST_TOKENS, _CPU_WORK // weights)) if on_cpu else _REPORTED_TOKENS
+    return model.score_tokens(corpus.tokens(split, model.tokenizer), most, **decode).bits_per_byte
+
+
 def _is_first_worker() -> bool:
     return not dist.is_initialized() or dist.get_rank() == 0
 
@@ -41,7 +49,7 @@ def _is_first_worker() -> bool:
 def _full_training(run: Run, corpus: Corpus, device: torch.device) -> dict[str, Any]:
     plan = run.plan
     if plan.base is None:
-        bundle, summary = jobs.pretrain(plan.settings, corpus, run.folder, device)
+        bundle, summary = jobs.pretrain(plan.settings, corpus, run.folder, device, init=_initial_model(run))
     else:
         base = Bundle.load(run.workspace.root / plan.base, device)
         bundle, summary = jobs.adapt(base, plan.settings, corpus, run.folder)
@@ -50,9 +58,12 @@ def _full_training(run: Run, corpus: Corpus, device: torch.device) -> dict[str, 
     # A model without a result is from an attempt that died between the two.
     shutil.rmtree(run.model, ignore_errors=True)
     bundle.save(run.model)
-    model = LanguageModel(run.model, str(device), compile=False)
-    score = model.score_tokens(corpus.tokens("test", model.tokenizer), REPORTED_TOKENS, mode="single")
-    return asdict(summary) | {"bits_per_byte": score.bits_per_byte}
+    model = LanguageModel(run.model, str(device), compile=False, precision="auto")
+    return asdict(summary) | {"bits_per_byte": reported_score(model, corpus, "test", mode="single")}
+
+
+def _initial_model(run: Run) -> Path | None:
+    return run.workspace.root / init if (init := run.plan.settings.train.init) else None
 
 
 def _short_training(run: Run, corpus: Corpus, device: torch.device) -> dict[str, Any]:
@@ -70,7 +81,7 @@ def _short_training(run: Run, corpus: Corpus, device: torch.device) -> dict[str,
             raise _Pruned
 
     try:
-        bundle, summary = jobs.pretrain(settings, corpus, run.folder, device, review)
+        bundle, summary = jobs.pretrain(settings, corpus, run.folder, device, review, _initial_model(run))
     except _Pruned:
         return {"trial": asdict(Trained(run.name, run.plan.flops_per_token, early, None))}
     return asdict(summary) | {"trial": asdict(Trained(run.name, run.plan.flops_per_token, early, scored(bundle, 1)))}

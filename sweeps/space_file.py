@@ -76,7 +76,7 @@ def _searchable(key: str, checked: Checked) -> str:
     section, name = key.split(".")
     if section == "decode" and name in DecodeSettings.SAMPLING:
         raise UserError(f"{key} cannot be searched: likelihood says nothing about sampling. Give it when you generate.")
-    if section in ("sweep", "serve") or key == "data.encoding":
+    if section in ("sweep", "serve") or key in ("data.encoding", "train.init"):
         raise UserError(f"{key} is the same for a whole study, and cannot be searched. Give it as {key}=VALUE.")
     return key
 

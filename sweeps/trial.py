@@ -193,6 +193,7 @@ _SYMBOLS = {
     "objective.decay": "p",
     "objective.smoothing": "β",
     "decode.mode": "",
+    "decode.precision": "",
     "decode.threshold": "τ",
     "decode.block_size": "K",
     "decode.max_steps": "steps",

@@ -60,10 +60,20 @@ def workspace(finished_run, tmp_path):
     return shutil.copytree(finished_run.workspace, tmp_path / "moved")
 
 
+@pytest.fixture
+def kernel_cache(tmp_path_factory, monkeypatch):
+    """Empty at first, and shared by the tests that compile, which saves them the builds that they have in common."""
+    monkeypatch.setenv("CARD_CACHE", str(tmp_path_factory.getbasetemp() / "kernels"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_caches(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DVC_SITE_CACHE_DIR", str(tmp_path_factory.mktemp("dvc")))
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.setenv("HF_ASSETS_CACHE", assets := str(tmp_path_factory.mktemp("assets")))
+        patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+        patch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", assets)
         patch.delenv("RAY_ADDRESS", raising=False)
         patch.delenv("CARD_WORKSPACE", raising=False)
         yield

@@ -9,7 +9,7 @@ import torch
 from card.data.tokenizer import Tokenizer
 from card.models.bundle import Bundle
 from card.models.config import Architecture, HeadShape, ModelConfig
-from card.models.draft_head import DraftHead
+from card.models.draft_head import DraftHead, ShortlistHead
 from card.models.transformer import Transformer
 from card.settings import DataSettings
 
@@ -44,7 +44,7 @@ def random_transformer(vocab_size=11, context=24, sharpness=2.0, seed=0):
 class Letters:
     """Stands in for a tokenizer with a vocabulary small enough to enumerate."""
 
-    start, hash = 0, "letters"
+    start, hash, ends = 0, "letters", frozenset([0])
 
     def __init__(self, size):
         self.pieces = [bytes([97 + token]) for token in range(size)]
@@ -57,6 +57,15 @@ def random_bundle(vocab_size=None, context=64, sharpness=2.0, head=True, objecti
     head_shape = HeadShape(model.shape.vocab_size, model.shape.width, 48, 101) if head else None
     config = ModelConfig(model.shape, objective, tokenizer.start, tokenizer.hash, {}, head_shape)
     return Bundle(config, tokenizer, model, randomized(DraftHead(head_shape), 1) if head else None)
+
+
+def with_shortlist_head(bundle, size):
+    shape, generator = bundle.config.architecture, torch.Generator().manual_seed(0)
+    head = randomized(ShortlistHead(HeadShape(shape.vocab_size, shape.width, 48, 0, size)), 1)
+    states = torch.randn(9, shape.width, generator=generator)
+    head.fit_to(bundle.transformer, torch.randperm(shape.vocab_size, generator=generator), states)
+    head.output.weight.copy_(head.output.weight.half())
+    return replace(bundle, config=replace(bundle.config, draft_head=head.shape), head=head)
 
 
 CHAT_TEMPLATE = (

@@ -29,18 +29,15 @@ def chat_tokens(tokenizer: Tokenizer, messages: list[dict[str, str]]) -> list[in
     def broken(text: str) -> str:
         return special.sub(lambda found: found[0][0] + mark + found[0][1:], text)
 
-    start = tokenizer.specials[tokenizer.start]
     conversation = [{key: broken(value) for key, value in message.items()} for message in messages]
     try:
         (text,), _ = render_jinja_template(
-            [conversation],
-            chat_template=tokenizer.chat_template,
-            add_generation_prompt=True,
-            bos_token=start,
-            eos_token=start,
+            [conversation], chat_template=tokenizer.chat_template, add_generation_prompt=True, **tokenizer.markers.roles
         )
     except (TemplateError, TypeError) as error:
         raise UserError(f"The model's chat template does not take these messages: {error}") from None
+    if mark not in text:
+        return tokenizer.encode(text, specials=True)
     tokens: list[int] = []
     for place, part in enumerate(special.split(text)):
         tokens += [token_of[part]] if place % 2 else tokenizer.encode(part.replace(mark, ""))

@@ -89,7 +89,7 @@ class Corpus:
         return self._under(tokenizer, np.concatenate([tokens[starts[each] : ends[each]] for each in chosen]))
 
     def _under(self, tokenizer: Tokenizer | None, tokens: Tokens) -> Tokens:
-        if tokenizer is None or tokenizer.hash == self._record["tokenizer_hash"]:
+        if tokenizer is None or (tokenizer.hash, tokenizer.start) == (self.tokenizer.hash, self.tokenizer.start):
             return tokens
         return token_stream(self._texts(tokens), tokenizer)
 

@@ -1,4 +1,4 @@
-"""Byte-level tokenizers: every token stands for known bytes, so any text round-trips."""
+"""Tokenizers in which every token stands for known bytes."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from tokenizers import decoders, models, pre_tokenizers, trainers
 
 from card.data.documents import read_text
-from card.errors import UserError
+from card.data.markers import Markers
+from card.data.pieces import BYTE_LEVEL, scheme_of
+from card.errors import UserError, first_line
 from card.settings import DataSettings
 
 FILE_NAME, _TEMPLATE_FILE = "tokenizer.json", "chat_template.jinja"
@@ -21,18 +23,27 @@ _START = "<|start|>"
 class Tokenizer:
     """Text to tokens and back. The `start` token opens a document, and so also ends the one before."""
 
-    def __init__(self, definition: str, start: int, chat_template: str | None = None) -> None:
+    def __init__(
+        self,
+        definition: str,
+        start: int,
+        chat_template: str | None = None,
+        markers: Markers | None = None,
+        least_size: int = 0,
+    ) -> None:
+        """`markers` are a pretrained model's. Its vocabulary may be padded to `least_size` with unused tokens."""
         self.definition, self.start, self.chat_template = definition, start, chat_template
-        self._backend = tokenizers.Tokenizer.from_str(definition)
-        self._backend.no_truncation()
-        self._backend.no_padding()
-        # A special token's spelling in users' text is text.
-        self._backend.encode_special_tokens = True
+        self.pretrained, self._least_size = markers is not None, least_size
+        self._backend = _backend(definition, reads_specials=False)
+        self.scheme = scheme_of(self._backend)
+        spelled = str(self._backend.id_to_token(start))
+        self.markers = markers or Markers([start], {"bos_token": spelled, "eos_token": spelled}, opens_prompts=True)
+        self.ends = frozenset(self.markers.ends)
 
     @classmethod
     def build(cls, settings: DataSettings, training_text: Iterable[str]) -> "Tokenizer":
         if settings.tokenizer not in ("bpe", "bytes"):
-            return cls._pretrained(settings.tokenizer)
+            return cls._named(settings.tokenizer)
         backend = tokenizers.Tokenizer(models.BPE())
         backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         backend.decoder = decoders.ByteLevel()
@@ -46,29 +57,53 @@ class Tokenizer:
         return cls(backend.to_str(), backend.get_vocab()[_START])
 
     @classmethod
-    def _pretrained(cls, name: str) -> "Tokenizer":
+    def _named(cls, name: str) -> "Tokenizer":
+        """Only its vocabulary is taken. A corpus must give its text back, which a byte-level one alone does."""
+        try:
+            loaded = cls.of_transformers(name)
+        except UserError as error:
+            raise UserError(f"data.tokenizer must be bpe, bytes or a Hugging Face name. {error}") from None
+        if loaded.scheme != BYTE_LEVEL:
+            raise UserError(f"The tokenizer of {name} is not byte-level. Use one like GPT-2's.")
+        return cls(loaded.definition, loaded.start)
+
+    @classmethod
+    def of_transformers(cls, source: str | Path, ends: Sequence[int] = ()) -> "Tokenizer":
+        """The tokenizer as `transformers` builds it. Without `ends`, its own end token ends a text."""
         from transformers import AutoTokenizer
 
         try:
-            loaded = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        except (OSError, ValueError) as error:
-            cause = str(error).splitlines()[0]
+            loaded = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+            definition = loaded.backend_tokenizer.to_str()
+        except Exception as error:
+            # A damaged file raises anything from KeyError to a bare Exception.
+            raise UserError(f"The tokenizer of {source} does not load: {first_line(error)}") from None
+        if loaded.init_kwargs.get("auto_map"):
+            raise UserError(f"The tokenizer of {source} has an auto_map, and a model's own code is never run.")
+        added = loaded("").input_ids
+        if added not in ([], [loaded.bos_token_id]):
             raise UserError(
-                f"data.tokenizer must be bpe, bytes or a Hugging Face name, not {name!r}: {cause}"
-            ) from None
-        backend = getattr(loaded, "backend_tokenizer", None)
-        start = loaded.eos_token_id if loaded.bos_token_id is None else loaded.bos_token_id
-        if backend is None or not isinstance(backend.decoder, decoders.ByteLevel) or start is None:
-            raise UserError(f"The tokenizer of {name} is not byte-level with a start token. Use one like GPT-2's.")
-        return cls(backend.to_str(), start)
+                f"The tokenizer of {source} adds the tokens {added} to each text, which is not implemented."
+            )
+        own_end = [] if loaded.eos_token_id is None else [loaded.eos_token_id]
+        if not (starts := [*added, *own_end, *ends]):
+            raise UserError(f"The tokenizer of {source} has no start or end token. Name an eos_token in its settings.")
+        templates = loaded.chat_template
+        roles = {role: spelling for role, spelling in loaded.special_tokens_map.items() if isinstance(spelling, str)}
+        markers = Markers([*ends] or own_end, roles, opens_prompts=bool(added))
+        return cls(
+            definition, starts[0], templates.get("default") if isinstance(templates, dict) else templates, markers
+        )
 
     @classmethod
-    def load(cls, folder: Path, start: int, expected_hash: str) -> "Tokenizer":
+    def load(
+        cls, folder: Path, start: int, expected_hash: str, markers: Markers | None = None, least_size: int = 0
+    ) -> "Tokenizer":
         definition = (folder / FILE_NAME).read_bytes()
         if _hash(definition) != expected_hash:
             raise UserError(f"{folder / FILE_NAME} is not the tokenizer that was saved there. Restore it.")
-        template = folder / _TEMPLATE_FILE
-        return cls(definition.decode(), start, read_text(template) if template.exists() else None)
+        template = read_text(path) if (path := folder / _TEMPLATE_FILE).exists() else None
+        return cls(definition.decode(), start, template, markers, least_size)
 
     def save(self, folder: Path) -> None:
         (folder / FILE_NAME).write_bytes(self.definition.encode())
@@ -82,14 +117,11 @@ class Tokenizer:
     @cached_property
     def pieces(self) -> list[bytes]:
         """The bytes of each token; none for a special one."""
-        printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
-        shifted = [byte for byte in range(256) if byte not in printable]
-        byte_of = {chr(byte): byte for byte in printable} | {chr(256 + n): byte for n, byte in enumerate(shifted)}
         vocabulary, added = self._backend.get_vocab(), self._backend.get_added_tokens_decoder()
-        pieces = [b""] * (max(vocabulary.values()) + 1)
+        pieces = [b""] * max(self._least_size, max(vocabulary.values()) + 1)
         for spelling, token in vocabulary.items():
             if token not in added:
-                pieces[token] = bytes(byte_of[character] for character in spelling)
+                pieces[token] = self.scheme.bytes_of(spelling)
             elif not added[token].special:
                 pieces[token] = spelling.encode()
         return pieces
@@ -107,15 +139,21 @@ class Tokenizer:
     def vocab_size(self) -> int:
         return len(self.pieces)
 
-    def encode(self, text: str) -> list[int]:
+    def opened(self, tokens: Sequence[int]) -> tuple[int, ...]:
+        """A prompt's `tokens` as the model expects them."""
+        return (self.start, *tokens) if self.markers.opens_prompts or not tokens else tuple(tokens)
+
+    def encode(self, text: str, specials: bool = False) -> list[int]:
+        """Unless `specials` are asked for, a special token's spelling is text."""
         if not isinstance(text, str):
             raise UserError(f"The text is a {type(text).__name__}, and must be one string.")
         try:
             text.encode()
         except UnicodeEncodeError as error:
             raise UserError(f"The text is not valid Unicode at character {error.start}. Send UTF-8.") from None
+        backend = self._reader_of_specials if specials else self._backend
         # Unlike `encode`, this lets other threads run.
-        ids: list[int] = self._backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
+        ids: list[int] = backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
         return ids
 
     def encode_documents(self, documents: Sequence[str]) -> list[list[int]]:
@@ -124,7 +162,20 @@ class Tokenizer:
         return [[self.start, *encoding.ids] for encoding in encodings]
 
     def decode(self, tokens: Iterable[int]) -> str:
-        return b"".join(map(self.pieces.__getitem__, tokens)).decode(errors="replace")
+        text = b"".join(map(self.pieces.__getitem__, tokens)).decode(errors="replace")
+        return text.removeprefix(" ") if self.scheme.adds_space else text
+
+    @cached_property
+    def _reader_of_specials(self) -> tokenizers.Tokenizer:
+        return _backend(self.definition, reads_specials=True)
+
+
+def _backend(definition: str, reads_specials: bool) -> tokenizers.Tokenizer:
+    backend = tokenizers.Tokenizer.from_str(definition)
+    backend.no_truncation()
+    backend.no_padding()
+    backend.encode_special_tokens = not reads_specials
+    return backend
 
 
 def _hash(definition: bytes) -> str:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from dataclasses import replace
 
 from torch import Tensor
 
@@ -16,6 +17,7 @@ from card.decoding.single import SingleDecoder
 from card.decoding.threshold import ThresholdDecoder
 from card.errors import UserError
 from card.models.bundle import Bundle
+from card.models.config import Architecture, ModelConfig
 from card.objectives import OBJECTIVES
 from card.settings import DecodeSettings
 
@@ -24,37 +26,60 @@ MAX_BATCH = 64
 _PROMPT_FLOPS = {"cpu": 3e9, "cuda": 3e12}
 _FEWEST_PROMPT_ROWS, _IDLE_FACTOR = 32, 32
 _DRAFTERS: dict[str, type[Drafter]] = {"head": HeadDrafter, "copy": CopyDrafter, "masks": MaskDrafter}
+# Each mode has a cache with rows to spare, and holds its old one while it fills a new one.
+_CACHE_SLACK = 4
+
+
+def cache_bytes_for(shape: Architecture, tokens: int) -> int:
+    return _CACHE_SLACK * tokens * shape.cache_bytes_per_token
+
+
+def check_settings(config: ModelConfig, settings: DecodeSettings) -> None:
+    """Refuse settings that this model cannot decode with."""
+    objective, modes = config.objective, OBJECTIVES[config.objective].modes
+    if settings.mode not in modes:
+        raise UserError(
+            f"A model trained as {objective} has no {settings.mode} mode. "
+            f"Use {' or '.join(modes)}, or teach it with `card train train.init=MODEL`."
+        )
+    if settings.drafts == "masks" and "threshold" not in modes:
+        raise UserError(f"A model trained as {objective} cannot read masks. Use decode.drafts=auto.")
+    if settings.drafts == "head" and config.draft_head is None:
+        raise UserError("This model has no draft head. Train one with `card adapt`, or use decode.drafts=auto.")
 
 
 class Engine:
     """Requests of one mode share forward passes; `step` gives each mode its turn. Not thread-safe."""
 
-    def __init__(self, bundle: Bundle, compile: bool | None = None, max_batch: int = MAX_BATCH) -> None:
-        self.bundle, self.max_batch = bundle, max_batch
-        self.kernels = Kernels(bundle, compile)
-        flops = self.kernels.shape.training_flops_per_token / 3
-        self.prompt_rows = max(_FEWEST_PROMPT_ROWS, int(_PROMPT_FLOPS[self.kernels.device.type] / flops))
+    def __init__(
+        self,
+        bundle: Bundle,
+        compile: bool | None = None,
+        max_batch: int = MAX_BATCH,
+        precision: str = "auto",
+        cache_bytes: int | None = None,
+    ) -> None:
+        """The caches stay within `cache_bytes`: sequences wait for room, and give theirs up when others grow."""
+        self.kernels, self.max_batch = Kernels(bundle, compile, precision), max_batch
+        self.bundle, shape = replace(bundle, transformer=self.kernels.model), self.kernels.shape
+        whole = max_batch * shape.context
+        self._cache_tokens = whole if cache_bytes is None else cache_bytes // cache_bytes_for(shape, tokens=1)
+        self.context, self._bounded = min(shape.context, self._cache_tokens), self._cache_tokens < whole
+        self.prompt_rows = max(_FEWEST_PROMPT_ROWS, int(_PROMPT_FLOPS[self.kernels.device.type] / 2 / shape.weights))
         self._waiting: deque[Sequence] = deque()
         self._readers: deque[Reader] = deque()
         self._lanes: dict[tuple[object, ...], Lane] = {}
 
     def check(self, settings: DecodeSettings) -> None:
-        """Refuse settings that this model cannot decode with."""
-        objective = self.bundle.config.objective
-        modes = OBJECTIVES[objective].modes
-        if settings.mode not in modes:
-            raise UserError(f"A model trained as {objective} has no {settings.mode} mode. Use {' or '.join(modes)}.")
-        if settings.drafts == "masks" and "threshold" not in modes:
-            raise UserError(f"A model trained as {objective} cannot read masks. Use decode.drafts=auto.")
-        if settings.drafts == "head" and self.bundle.head is None:
-            raise UserError("This model has no draft head. Train one with `card adapt`, or use decode.drafts=auto.")
+        check_settings(self.bundle.config, settings)
+        if settings.precision not in ("auto", self.kernels.precision):
+            raise UserError(f"This engine holds {self.kernels.precision} weights, not {settings.precision}.")
 
     def accept(self, request: Request) -> Sequence:
         """Check a request and make its sequence, without touching the engine."""
-        shape = self.kernels.shape
         self.check(request.settings)
-        request.check(shape.context, shape.vocab_size)
-        return Sequence(request, self.bundle.tokenizer, shape.context)
+        request.check(self.context, self.kernels.shape.vocab_size)
+        return Sequence(request, self.bundle.tokenizer, self.context)
 
     def submit(self, sequence: Sequence) -> None:
         sequence.cached = 0
@@ -72,6 +97,8 @@ class Engine:
 
     def step(self) -> None:
         """Read a bounded amount of the waiting prompts, then make one pass for each mode that was already running."""
+        if self._bounded:
+            self._make_room()
         lanes = [lane for lane in self._lanes.values() if lane.sequences]
         if self._waiting or self._readers:
             rows = self.prompt_rows if lanes else _IDLE_FACTOR * self.prompt_rows
@@ -97,13 +124,35 @@ class Engine:
             while sequence.finish_reason is None:
                 self.step()
 
+    def _placed(self) -> list[Sequence]:
+        decoding = [sequence for lane in self._lanes.values() for sequence in lane.sequences]
+        return [*decoding, *(reader.sequence for reader in self._readers)]
+
+    def _fit(self, sequences: list[Sequence]) -> bool:
+        return len(sequences) * max((each.room for each in sequences), default=0) <= self._cache_tokens
+
+    def _make_room(self) -> None:
+        """The sequence that is quickest to read again goes back to the head of the queue."""
+        while not self._fit(placed := self._placed()):
+            leaving = min(placed, key=lambda sequence: sequence.cached)
+            self._readers = deque(reader for reader in self._readers if reader.sequence is not leaving)
+            for lane in self._lanes.values():
+                if leaving in lane.sequences:
+                    lane.release([lane.sequences.index(leaving)])
+            leaving.cached = 0
+            self._waiting.appendleft(leaving)
+
     def _admit(self, rows: int) -> None:
         """Short prompts start at once, up to `rows` tokens in all. The others wait for `_read`, and hold up none."""
         joining: dict[Lane, list[Sequence]] = defaultdict(list)
         room, longest = self.max_batch - self.running, min(rows, PROMPT_ROWS)
+        placed = self._placed() if self._bounded else []
         while self._waiting and room > 0 and rows > 0:
             if (sequence := self._waiting.popleft()).finish_reason is not None:
                 continue
+            if self._bounded and not self._fit(placed := [*placed, sequence]):
+                self._waiting.appendleft(sequence)
+                break
             room -= 1
             if sequence.request.rate_prompt or len(sequence.tokens) > longest:
                 self._readers.append(Reader(self.kernels, sequence))

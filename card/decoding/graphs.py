@@ -7,13 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from card.decoding.sampling import Sampling, draw, probabilities, verify
+from card.decoding.stages import StagedTransformer
 from card.models.cache import Cache
-from card.models.draft_head import DraftHead, clues_at
+from card.models.clues import clues_at
+from card.models.draft_head import Head
 from card.models.transformer import Transformer
 
 
 class Forward(nn.Module):
-    def __init__(self, model: Transformer) -> None:
+    def __init__(self, model: Transformer | StagedTransformer) -> None:
         super().__init__()
         self.model = model
 
@@ -40,9 +42,9 @@ class Sample(nn.Module):
 
 
 class Draft(nn.Module):
-    def __init__(self, head: DraftHead, output: nn.Module) -> None:
+    def __init__(self, head: Head, borrowed: nn.Module) -> None:
         super().__init__()
-        self.head, self.output = head, output
+        self.head, self.borrowed = head, borrowed
 
     def forward(
         self, state: Tensor, text: Tensor, fed: Tensor, q: Tensor, starts: Tensor, *settings: Tensor
@@ -50,8 +52,8 @@ class Draft(nn.Module):
         """The first four, one draft on. `fed` and `q` are as in `Drafts`; `fed` lies at `starts` of `text` [B, L]."""
         sampling, position = Sampling(*settings), starts + (fed.size(1) - 1)
         text = text.scatter(1, starts, fed[:, :1].int())
-        state, logits = self.head(state, clues_at(text, position), self.output)
-        shares = probabilities(logits, sampling.temperature)
+        state, logits = self.head(state, clues := clues_at(text, position), self.borrowed)
+        shares = self.head.over_vocabulary(probabilities(logits, sampling.temperature), clues)
         drafted = draw(shares, position + 1, sampling)
         return (
             state,

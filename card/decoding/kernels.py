@@ -1,45 +1,60 @@
 """The fastest form of each decoding graph for one model on this machine."""
 
+import sys
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from card import hardware
 from card.decoding import graphs, native
 from card.decoding.cuda_graphs import CudaGraphs
+from card.decoding.stages import StagedTransformer
 from card.models.bundle import Bundle
-from card.models.linear import SerialLinear, packable, packed
+from card.models.linear import SerialLinear, has_fbgemm
+from card.models.precision import kernels_on, packed, resolved
 
-# Native code runs its matrix products on one core. It wins while a block has few weights, and
-# until a pass has enough rows to keep every core busy.
-_NATIVE_BLOCK_WEIGHTS, _NATIVE_BLOCK_WORK = 3_000_000, 100_000_000
-# By this many passes, plain PyTorch has lost as much time as a build takes.
-_PASSES_WORTH_A_BUILD = 40_000
+# A small model's whole pass is one graph on one core, until a pass has enough rows to keep every core busy.
+_NATIVE_BLOCK_WORK = 100_000_000
+# By this many passes through a block, plain PyTorch has lost as much time as a build takes.
+_BLOCK_PASSES_WORTH_A_BUILD = 160_000
+# A wider head drafts sooner on every core, uncompiled.
+_WIDEST_NATIVE_HEAD = 1024
 # A CUDA graph holds fixed shapes, so spans are rounded up to keep the graphs few.
 _CUDA_SPAN_STEP = 128
 
 
 class Kernels:
-    """With `compile` None, native code is used if it is cached, and built once the model has run for long."""
+    """With `compile` None, native code is used if it is cached, and built once the model has run for long.
 
-    def __init__(self, bundle: Bundle, compile: bool | None = None) -> None:
-        self.bundle, self.shape = bundle, bundle.config.architecture
-        self.device = bundle.transformer.norm.weight.device
-        self.model = packed(bundle.transformer)
-        self._modules = self._graph_modules(self.model, bundle.head and packed(bundle.head))
-        self._graphs: dict[str, native.Graph] = dict(self._modules)
-        self._eager_forward: native.Graph = self._modules["forward"]
+    `model` is the bundle's transformer, packed. Of a larger model nothing else is kept.
+    """
+
+    def __init__(self, bundle: Bundle, compile: bool | None = None, precision: str = "auto") -> None:
+        self.shape, self.device = bundle.config.architecture, bundle.transformer.norm.weight.device
+        self.precision, kernels = resolved(precision, bundle.transformer), kernels_on(self.device)
+        self.model = packed(bundle.transformer, kernels[self.precision])
+        self._head, on_cpu = bundle.head, self.device.type == "cpu"
+        self._whole = bundle.transformer if self.shape.small and self.precision == "fp16" and on_cpu else None
+        # A head that borrows the output matrix is a small model's.
+        self._borrowed = bundle.head and bundle.head.borrowed(
+            self.model if bundle.head.shape.shortlist else bundle.transformer
+        )
+        self._graphs: dict[str, Any] = {"verify": graphs.Verify(), "sample": graphs.Sample()}
+        self._eager_forward: native.Graph = graphs.Forward(self.model)
+        if head := bundle.head:
+            drafting = packed(head, kernels[resolved("auto", head)])
+            self._graphs["draft"] = graphs.Draft(drafting, head.borrowed(self.model))
         self._native_rows, self._eager_passes = 0, 0
-        self._may_compile = compile is not False and self._native_pays()
+        self._may_compile = compile is not False and on_cpu and has_fbgemm()
         self.span = lru_cache(maxsize=4096)(self._span)
         self.every_row = lru_cache(maxsize=1024)(self._every_row)
         if self.device.type == "cuda":
-            self._graphs = {name: CudaGraphs(module, name == "forward") for name, module in self._modules.items()}
-            self._eager_forward = self._graphs["forward"]
+            self._graphs = {name: CudaGraphs(module) for name, module in self._graphs.items()}
+            self._eager_forward = CudaGraphs(graphs.Forward(self.model), in_place=1)
         elif self._may_compile and (compile or all(build.path.exists() for build in self._builds.values())):
             self.compile()
 
@@ -48,17 +63,25 @@ class Kernels:
         return self._native_rows > 0
 
     def compile(self) -> None:
-        """Switch to native code where that pays, building it first if the cache lacks it."""
+        """Switch to native code, building it first if the cache lacks it."""
         if self.compiled or not self._may_compile:
             return
         if hardware.can_compile():
             native.ensure_built(self._builds.values())
         if not all(build.path.exists() for build in self._builds.values()):
             return
-        head = self.bundle.head and packed(self.bundle.head, SerialLinear)
-        modules = self._graph_modules(packed(self.bundle.transformer, SerialLinear), head)
-        self._graphs = {name: build.bind(modules[name]) for name, build in self._builds.items()}
-        self._native_rows = _NATIVE_BLOCK_WORK // self.shape.block_weights
+        bind = {name: build.load() for name, build in self._builds.items()}
+        self._graphs |= {name: bind[name](self._graphs[name]) for name in ("verify", "sample")}
+        whole = self._whole and packed(self._whole, SerialLinear)
+        if self._head and self._borrowed and "draft" in bind:
+            borrowed = self._borrowed if self._head.shape.shortlist else packed(self._borrowed, SerialLinear)
+            self._graphs["draft"] = bind["draft"](graphs.Draft(packed(self._head, SerialLinear), borrowed))
+        if whole:
+            self._graphs["forward"] = bind["forward"](graphs.Forward(whole))
+            self._native_rows = _NATIVE_BLOCK_WORK // self.shape.block_weights
+        else:
+            self._graphs["forward"] = graphs.Forward(StagedTransformer(self.model, lambda name, each: bind[name](each)))
+            self._native_rows = sys.maxsize
 
     def __getitem__(self, name: str) -> native.Graph:
         return self._graphs[name]
@@ -70,7 +93,7 @@ class Kernels:
         if batch * rows <= self._native_rows:
             return self._graphs["forward"](*inputs)
         self._eager_passes += 1
-        if self._eager_passes == _PASSES_WORTH_A_BUILD:
+        if self._eager_passes == _BLOCK_PASSES_WORTH_A_BUILD // self.shape.layers:
             self.compile()
         return self._eager_forward(*inputs)
 
@@ -90,16 +113,11 @@ class Kernels:
     def _every_row(self, batch: int, rows: int) -> Tensor:
         return torch.arange(rows, device=self.device).repeat(batch, 1)
 
-    def _native_pays(self) -> bool:
-        parts = [self.bundle.transformer, *([self.bundle.head] if self.bundle.head else [])]
-        return self.shape.block_weights <= _NATIVE_BLOCK_WEIGHTS and all(map(packable, parts))
-
     @cached_property
     def _builds(self) -> dict[str, native.Build]:
-        shapes = {"forward": self.shape, "draft": self.bundle.config.draft_head}
-        return {name: native.Build(name, shapes.get(name) or self.shape.vocab_size) for name in self._modules}
-
-    @staticmethod
-    def _graph_modules(model: Any, head: Any) -> dict[str, nn.Module]:
-        modules = {"forward": graphs.Forward(model), "verify": graphs.Verify(), "sample": graphs.Sample()}
-        return modules | ({"draft": graphs.Draft(head, model.output)} if head else {})
+        passes = ["forward"] if self._whole else ["enter", "attend", "gate"]
+        builds = [native.Build(name, self.shape, int8=self.precision == "int8") for name in passes]
+        builds += [native.Build(name, self.shape.vocab_size) for name in ("verify", "sample")]
+        if self._head and self.shape.width <= _WIDEST_NATIVE_HEAD:
+            builds.append(native.Build("draft", self._head.shape, self.model.embedding.weight.dtype))
+        return {build.graph: build for build in builds}

@@ -8,7 +8,9 @@ from card.decoding.batch import Batch
 from card.decoding.kernels import Kernels
 from card.decoding.sequence import Sequence
 
-_CAPACITY_STEP = 64
+_CAPACITY_STEP, _ROW_GROWTH = 64, 1.25
+# A cache up to this size is kept when its sequences leave.
+_KEPT_BYTES = 2**26
 # Prompts share a pass while it stays short and is mostly not padding.
 PROMPT_ROWS, _LEAST_FILL = 2048, 0.7
 
@@ -23,17 +25,18 @@ class Decoder(Protocol):
 
 
 class Lane:
-    """Running sequences fill the first rows of one static cache, which grows when it must."""
+    """Running sequences fill the first rows of one static cache, which grows and shrinks with them."""
 
     def __init__(self, kernels: Kernels, decoder: Decoder, most_rows: int) -> None:
         self.kernels, self.decoder, self._most_rows = kernels, decoder, most_rows
         self.sequences: list[Sequence] = []
         self._store = kernels.model.new_cache_store(0, 0)
         self._batch: Batch | None = None
+        self._may_grow = False
 
     def join(self, sequences: list[Sequence], caches: dict[Sequence, Tensor] | None = None) -> None:
         """`caches` holds what has been read of their prompts, if anything has."""
-        self._reserve(len(self.sequences) + len(sequences), max(sequence.limit for sequence in sequences))
+        self._reserve([*self.sequences, *sequences])
         for group in _of_like_length(sequences):
             row = len(self.sequences)
             self.sequences += group
@@ -45,29 +48,39 @@ class Lane:
         self.release_finished()
 
     def step(self) -> None:
+        if self._may_grow:
+            self._reserve(self.sequences)
         if self._batch is None:
             self._batch = Batch(self.kernels, list(self.sequences), self._store[: len(self.sequences)])
         self.decoder.step(self._batch)
         self.release_finished()
 
     def release_finished(self) -> None:
-        for row in [row for row, sequence in enumerate(self.sequences) if sequence.finish_reason][::-1]:
+        if rows := [row for row, sequence in enumerate(self.sequences) if sequence.finish_reason]:
+            self.release(rows)
+
+    def release(self, rows: list[int]) -> None:
+        for row in reversed(rows):
             last = self.sequences.pop()
             if row < len(self.sequences):
                 self.sequences[row] = last
                 self._store[row, ..., : last.cached, :] = self._store[len(self.sequences), ..., : last.cached, :]
-            self._batch = None
+        self._batch = None
+        if self._store.nbytes > _KEPT_BYTES:
+            self._reserve(self.sequences)
 
-    def _reserve(self, rows: int, length: int) -> None:
-        """A sequence's last token is never fed, so `length` columns leave one spare for surplus rows."""
+    def _reserve(self, sequences: list[Sequence]) -> None:
+        """A sequence's last token is never fed, so `limit` columns leave one spare for surplus rows."""
         old: Tensor = self._store
-        old_rows, old_capacity = old.size(0), old.size(4)
-        if rows > old_rows or length > old_capacity:
-            capacity = min(length + -length % _CAPACITY_STEP, self.kernels.shape.context)
-            rows = old_rows if rows <= old_rows else max(rows, min(2 * old_rows, self._most_rows))
-            self._store = self.kernels.model.new_cache_store(rows, max(capacity, old_capacity))
-            self._store[:old_rows, ..., :old_capacity, :] = old
-            self._batch = None
+        rows, length = len(sequences), max((sequence.room for sequence in sequences), default=0)
+        capacity = min(length + -length % _CAPACITY_STEP, self.kernels.shape.context)
+        wasteful = old.nbytes > _KEPT_BYTES and 2 * rows * capacity < old.size(0) * old.size(4)
+        if wasteful or rows > old.size(0) or length > old.size(4):
+            rows = min(int(_ROW_GROWTH * rows), self._most_rows)
+            self._store, self._batch = self.kernels.model.new_cache_store(rows, capacity), None
+            used = max((sequence.cached for sequence in self.sequences), default=0)
+            self._store[: len(self.sequences), ..., :used, :] = old[: len(self.sequences), ..., :used, :]
+        self._may_grow = any(sequence.limit > self._store.size(4) for sequence in sequences)
 
 
 def _of_like_length(sequences: list[Sequence]) -> list[list[Sequence]]:

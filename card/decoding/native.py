@@ -28,21 +28,27 @@ _PACKAGE = Path(__file__).parents[1]
 
 @dataclass(frozen=True)
 class Build:
-    """One graph, for the shapes that it depends on."""
+    """One graph, for the shapes that it depends on, and the type of the model's `embedding` or matrices if it does."""
 
     graph: str
     shape: Architecture | HeadShape | int
+    embedding: torch.dtype = torch.float32
+    int8: bool = False
 
     @property
     def path(self) -> Path:
         digest = hashlib.sha256(f"{self}{_toolchain()}".encode()).hexdigest()
         return _cache_folder() / f"{self.graph}-{digest[:24]}.pt2"
 
-    def bind(self, module: nn.Module) -> Graph:
-        """The built graph, as a function that stands in for `module`."""
+    def load(self) -> Callable[[nn.Module], Graph]:
+        """Gives, for a module of this shape, the function that stands in for it."""
         run = torch._C._aoti.AOTIModelPackageLoader(str(self.path), "model", True, 1, -1).boxed_run
-        weights = list(weights_of(module).values())
-        return lambda *inputs: run([*weights, *inputs])
+
+        def bind(module: nn.Module) -> Graph:
+            weights = list(weights_of(module).values())
+            return lambda *inputs: run([*weights, *inputs])
+
+        return bind
 
 
 def weights_of(module: nn.Module) -> dict[str, Tensor]:
@@ -73,7 +79,7 @@ def _toolchain() -> str:
     return f"{torch.__version__} {features} {code}"
 
 
-_COMPILED_SOURCES = ("graphs", "sampling", "native_compiler")
+_COMPILED_SOURCES = ("graphs", "stages", "sampling", "native_compiler")
 
 
 def _cache_folder() -> Path:

@@ -3,17 +3,19 @@
 import pickle
 import sys
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from card.decoding import graphs
+from card.decoding import graphs, stages
 from card.decoding.native import Build, weights_of
 from card.models.config import Architecture, HeadShape
-from card.models.draft_head import DraftHead
-from card.models.linear import SerialLinear, packed
-from card.models.transformer import Transformer
+from card.models.draft_head import head_of
+from card.models.linear import HalfLinear, Int8Linear, SerialLinear
+from card.models.precision import packed
+from card.models.transformer import Block, TokenEmbedding, Transformer
 from card.records import staged
 
 # Sizes that stand for any size. They differ, so that the tracer does not take two of them to be equal.
@@ -27,21 +29,44 @@ def _integers(*size: int, dtype: torch.dtype = torch.int64) -> _Input:
     return torch.zeros(size, dtype=dtype), [axis for axis, length in enumerate(size) if length > 1]
 
 
+def _stage_example(build: Build, shape: Architecture) -> tuple[nn.Module, list[_Input]]:
+    def floats(*size: int) -> _Input:
+        return torch.zeros(_BATCH, _ROWS, *size), [0, 1]
+
+    block = packed(Block(shape).requires_grad_(False), Int8Linear if build.int8 else HalfLinear)
+    module, scale = next(each for name, each, _ in stages.stages_of(block) if name == build.graph), [floats(1)]
+    inputs = [floats(shape.width), floats(shape.width)] if build.graph == "enter" else [floats(2 * shape.feed_forward)]
+    if build.graph == "attend":
+        store = torch.zeros(_BATCH, shape.layers, 2, shape.kv_heads, _CAPACITY, shape.head_width), [0, 4]
+        mask = torch.ones(_BATCH, 1, _ROWS, _SPAN, dtype=torch.bool), [0, 2, 3]
+        layer = torch.zeros(stages.FIRST_LAYER + shape.layers - 1), [0] * (shape.layers > 1)
+        qkv = floats((shape.heads + 2 * shape.kv_heads) * shape.head_width)
+        inputs = [store, _integers(_BATCH, _ROWS), floats(2, shape.head_width // 2), mask, layer, qkv]
+    return module, inputs + scale * build.int8
+
+
 def _example(build: Build) -> tuple[nn.Module, list[_Input]]:
     """The graph's module, and its inputs, each with the axes whose size varies."""
     shape = build.shape
     sampling = [(torch.ones(_BATCH), [0]), _integers(_BATCH), (torch.ones(_BATCH, dtype=torch.bool), [0])]
     if isinstance(shape, Architecture):
+        if build.graph != "forward":
+            return _stage_example(build, shape)
         model = Transformer(shape)
         store = model.new_cache_store(_BATCH, _CAPACITY), [0, 4]
         span = _integers(_SPAN, dtype=torch.int32)
         inputs = [store, _integers(_BATCH, _ROWS), _integers(_BATCH, 1), _integers(_BATCH, _WANTED), span]
         return graphs.Forward(model), inputs
     if isinstance(shape, HeadShape):
-        draft = graphs.Draft(DraftHead(shape), nn.Linear(shape.width, shape.vocab_size, bias=False))
+        head = head_of(shape)
+        lender = SimpleNamespace(
+            output=nn.Linear(shape.width, shape.vocab_size, bias=False) if not shape.shortlist else None,
+            embedding=TokenEmbedding(shape.vocab_size + 1, shape.width, dtype=build.embedding),
+        )
         state, text = (torch.zeros(_BATCH, 1, shape.width), [0]), _integers(_BATCH, _CAPACITY, dtype=torch.int32)
         q = torch.ones(_BATCH, _ROWS, shape.vocab_size), [0, 1]
-        return draft, [state, text, _integers(_BATCH, _ROWS), q, _integers(_BATCH, 1), *sampling]
+        inputs = [state, text, _integers(_BATCH, _ROWS), q, _integers(_BATCH, 1), *sampling]
+        return graphs.Draft(head, head.borrowed(lender)), inputs
     scores = [(torch.zeros(_BATCH, _ROWS, shape), [0, 1]), _integers(_BATCH, _ROWS)]
     if build.graph == "sample":
         return graphs.Sample(), [*scores, *sampling]
@@ -51,7 +76,7 @@ def _example(build: Build) -> tuple[nn.Module, list[_Input]]:
 
 def compile_graph(build: Build) -> None:
     module, inputs = _example(build)
-    module = packed(module.requires_grad_(False).half().float(), SerialLinear)
+    module = packed(module.requires_grad_(False), SerialLinear)
     weights = weights_of(module)
 
     class WeightsAsArguments(nn.Module):

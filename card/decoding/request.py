@@ -20,7 +20,7 @@ class Note(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
-    """`prompt` holds tokens, the start token among them. `fixed_length` decodes on past an end token.
+    """`prompt` holds every token, a start token included. `fixed_length` decodes on past an end token.
 
     If `noted`, each token that is made gets a note, which is rated only if a number of `alternatives` is given.
     With `rate_prompt`, the prompt's tokens get notes too.
@@ -38,7 +38,7 @@ class Request:
     def check(self, context: int, vocab_size: int) -> None:
         if len(self.prompt) >= context:
             raise UserError(
-                f"The prompt takes {len(self.prompt):,} tokens with its start token, which leaves no room in the "
+                f"The prompt takes {len(self.prompt):,} tokens, which leaves no room in the "
                 f"model's context of {context:,}. Shorten the prompt."
             )
         if not self.prompt or min(self.prompt) < 0 or max(self.prompt) >= vocab_size:

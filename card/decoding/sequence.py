@@ -9,6 +9,9 @@ from card.data.tokenizer import Tokenizer
 from card.decoding.request import Note, Request
 from card.decoding.sampling import scrambled
 from card.decoding.text import TextStream
+from card.settings import MAX_BLOCK_SIZE
+
+_LONGEST_PASS, _ROOM_STEP = MAX_BLOCK_SIZE + 1, 256
 
 
 class Sequence:
@@ -30,11 +33,16 @@ class Sequence:
         self.verdicts: list[tuple[int, int]] = []
         # How many of `tokens` have their rows in the cache.
         self.cached = 0
-        self._end = None if request.fixed_length else tokenizer.start
+        self._ends = frozenset() if request.fixed_length else tokenizer.ends
 
     @property
     def generated(self) -> list[int]:
         return self.tokens[len(self.request.prompt) :]
+
+    @property
+    def room(self) -> int:
+        """The cache columns that it needs for now: those of its next pass, and some to grow into."""
+        return min(self.limit, (len(self.tokens) + _LONGEST_PASS) // _ROOM_STEP * _ROOM_STEP + _ROOM_STEP)
 
     def extend(self, tokens: list[int], notes: list[Note] | None = None) -> None:
         """Deliver one pass's tokens, as far as one-token decoding would have gone."""
@@ -43,8 +51,8 @@ class Sequence:
         if len(tokens) >= room:
             tokens, self.finish_reason = tokens[:room], "length"
         noted = len(tokens)
-        if self._end in tokens:
-            noted = tokens.index(self._end) + 1
+        if not self._ends.isdisjoint(tokens):
+            noted = min(map(tokens.index, self._ends.intersection(tokens))) + 1
             tokens, self.finish_reason = tokens[: noted - 1], "stop"
         if (until_stop := self.text.add(tokens)) is not None:
             tokens, noted, self.finish_reason = tokens[:until_stop], until_stop, "stop"

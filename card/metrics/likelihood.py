@@ -16,6 +16,8 @@ from card.models.transformer import Transformer
 from card.settings import DecodeSettings
 
 _BATCH_TOKENS, _BATCH_LOGITS = 2048, 2**26
+# A replay's memory grows with the square of its window, and a sample of a text is better spread over several.
+LONGEST_SHORT_WINDOW = 2048
 
 
 @dataclass(frozen=True)
@@ -39,16 +41,25 @@ class Score:
         return math.exp(self.nats.sum() / self.tokens)
 
 
+def default_window(context: int, settings: DecodeSettings, sampled: bool = False) -> int:
+    return min(context, LONGEST_SHORT_WINDOW) if sampled or settings.mode == "threshold" else context
+
+
 @torch.no_grad()
 def score(
-    model: Transformer, tokenizer: Tokenizer, tokens: Tokens, settings: DecodeSettings, most_tokens: int | None = None
+    model: Transformer,
+    tokenizer: Tokenizer,
+    tokens: Tokens,
+    settings: DecodeSettings,
+    most_tokens: int | None = None,
+    window: int | None = None,
 ) -> Score:
     """Score every token after the first once, in windows of the model's context. Start tokens carry no text.
 
     With `most_tokens`, only that many are scored, in evenly spread windows.
     """
     shape, device = model.shape, model.norm.weight.device
-    length = min(shape.context, len(tokens) - 1)
+    length = min(window or default_window(shape.context, settings, bool(most_tokens)), len(tokens) - 1)
     starts = np.arange(0, len(tokens) - 1, length)
     if most_tokens and most_tokens < len(tokens) - 1:
         starts = starts[np.linspace(0, len(starts), max(1, most_tokens // length), endpoint=False).astype(int)]
@@ -68,7 +79,9 @@ def score(
             by_token = token_nats(model, windows.to(device), settings).double().cpu().numpy().ravel()
             opens.append(targets[runs] == tokenizer.start)
             nats.append(np.add.reduceat(np.where(sizes > 0, by_token, 0), runs))
-            byte_counts.append(np.add.reduceat(sizes, runs))
+            # A space that the tokenizer puts before a document is no part of the text.
+            added = tokenizer.scheme.adds_space & (padded[:, :-1].ravel() == tokenizer.start) & (sizes > 0)
+            byte_counts.append(np.add.reduceat(sizes - added, runs))
             counted += int(np.count_nonzero(sizes))
     document = np.concatenate(opens).cumsum()
     summed_nats, summed_bytes = (np.bincount(document, np.concatenate(parts)) for parts in (nats, byte_counts))
@@ -81,7 +94,9 @@ def token_nats(model: Transformer, windows: Tensor, settings: DecodeSettings) ->
     """−log q [B, L] of each token of `windows` [B, L+1] after the first, where the decoder samples it from q."""
     targets = windows[:, 1:]
     if settings.mode != "threshold":
-        return _surprise(model.output(model(windows[:, :-1])).log_softmax(-1), targets)
+        rows = max(1, _BATCH_LOGITS // model.shape.vocab_size // len(windows))
+        pieces = zip(model(windows[:, :-1]).split(rows, 1), targets.split(rows, 1), strict=True)
+        return torch.cat([_surprise(model.output(hidden).log_softmax(-1), wanted) for hidden, wanted in pieces], 1)
     nats = torch.zeros(targets.shape, device=windows.device)
     for window, place, predicted, _ in replay(model, windows, settings):
         nats[window, place] = _surprise(predicted, targets[window, place])

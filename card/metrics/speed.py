@@ -10,6 +10,7 @@ import numpy as np
 
 from card import devices
 from card.data.corpus import Tokens
+from card.data.tokenizer import Tokenizer
 from card.decoding.engine import Engine
 from card.decoding.request import Request
 from card.settings import DecodeSettings
@@ -25,11 +26,12 @@ class Workload:
     max_tokens: int
 
     @classmethod
-    def of(cls, tokens: Tokens, start: int, context: int, number: int) -> "Workload":
+    def of(cls, tokens: Tokens, tokenizer: Tokenizer, context: int, number: int) -> "Workload":
         """Evenly spaced prompts an eighth of the context long (at most 64), and half a context to add (at most 256)."""
         length = min(context // 8, 64, len(tokens))
         places = np.linspace(0, len(tokens) - length, number).astype(int)
-        return cls([(start, *tokens[place : place + length].tolist()) for place in places], min(context // 2, 256))
+        prompts = [tokenizer.opened(tokens[place : place + length].tolist()) for place in places]
+        return cls(prompts, min(context // 2, 256))
 
     def requests(self, settings: DecodeSettings, indices: Iterable[int]) -> list[Request]:
         """Consecutive indices take a long stride, so that even a few rounds sample the whole text."""

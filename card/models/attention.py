@@ -8,12 +8,15 @@ from torch import Tensor
 _LONGEST_EXPLICIT = 1024
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, looped: bool = False) -> Tensor:
     """Attention of query [B, H, T, D] over key and value [B, G, S, D].
 
     `mask` [..., R, S] is True where a row may look. It covers the last R rows; the rows before
     them, or all rows without a mask, are causal, which keeps them on the flash kernel.
+    `looped` asks the native decoder for plain loops.
     """
+    if torch.compiler.is_exporting() and mask is not None:
+        return (_looped if looped else _folded)(query, key, value, mask)
     causal_rows = query.size(2) - (0 if mask is None else mask.size(-2))
     if mask is None or causal_rows == 0:
         return _kernel(query, key, value, mask)
@@ -22,8 +25,6 @@ def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Te
 
 
 def _kernel(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
-    if torch.compiler.is_exporting() and mask is not None:
-        return _looped(query, key, value, mask)
     grouped = query.size(1) != key.size(1)
     if query.is_cpu and value.dtype == torch.bfloat16 and not grouped and key.size(2) <= _LONGEST_EXPLICIT:
         return _explicit(query, key, value, mask)
@@ -37,6 +38,14 @@ def _explicit(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) ->
     bias = torch.where(mask, 0.0, -torch.inf).to(value.dtype)
     scores = (query * query.size(-1) ** -0.5) @ key.transpose(-1, -2) + bias
     return scores.softmax(-1) @ value
+
+
+def _folded(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+    """The heads of a group become rows of one head, so that their keys and values are read once."""
+    group = query.size(1) // key.size(1)
+    rows = query.unflatten(1, (-1, group)).flatten(2, 3)
+    mixed = F.scaled_dot_product_attention(rows, key, value, mask.repeat(1, 1, group, 1))
+    return mixed.unflatten(2, (group, -1)).flatten(1, 2)
 
 
 def _looped(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:

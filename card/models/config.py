@@ -2,17 +2,33 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from card.data.markers import Markers
 from card.errors import UserError
 from card.records import read_record, write_record
 from card.settings import DecodeSettings, ModelSettings
 
+if TYPE_CHECKING:
+    from card.data.tokenizer import Tokenizer
+
 FILE_NAME = "config.json"
+_SMALL_WEIGHTS = 20_000_000
+
+
+@dataclass(frozen=True)
+class RopeScaling:
+    """The rotary `frequencies`, and the `gain` of cosines and sines, that `transformers` derives from `parameters`."""
+
+    parameters: dict[str, Any]
+    frequencies: list[float]
+    gain: float
 
 
 @dataclass(frozen=True)
 class Architecture:
+    """`head_size` is given only where it is not width / heads. A `tied` model stores its embedding for its output."""
+
     vocab_size: int
     layers: int
     width: int
@@ -23,6 +39,10 @@ class Architecture:
     qk_norm: bool = True
     rope_theta: float = 10_000.0
     norm_eps: float = 1e-6
+    head_size: int | None = None
+    qkv_bias: bool = False
+    tied: bool = False
+    rope_scaling: RopeScaling | None = None
 
     @classmethod
     def of(cls, settings: ModelSettings, vocab_size: int) -> "Architecture":
@@ -33,7 +53,7 @@ class Architecture:
 
     @property
     def head_width(self) -> int:
-        return self.width // self.heads
+        return self.head_size or self.width // self.heads
 
     @property
     def mask_token(self) -> int:
@@ -45,6 +65,20 @@ class Architecture:
         return self.width * (2 * (self.heads + self.kv_heads) * self.head_width + 3 * self.feed_forward)
 
     @property
+    def weights(self) -> int:
+        """Those of the matrices that a pass reads."""
+        return self.layers * self.block_weights + self.width * self.vocab_size
+
+    @property
+    def small(self) -> bool:
+        """Whether a pass is so short that one core runs it best, as a single compiled graph."""
+        return self.weights <= _SMALL_WEIGHTS
+
+    @property
+    def cache_bytes_per_token(self) -> int:
+        return 4 * self.layers * 2 * self.kv_heads * self.head_width
+
+    @property
     def training_flops_per_token(self) -> int:
         """Forward and backward, in matrix products; attention counts only its causal half."""
         return 6 * (self.layers * (self.block_weights + self.width * self.context) + self.width * self.vocab_size)
@@ -52,32 +86,46 @@ class Architecture:
 
 @dataclass(frozen=True)
 class HeadShape:
+    """With a `shortlist`, the head scores only that many frequent tokens."""
+
     vocab_size: int
     width: int
     feed_forward: int
     pairs: int
+    shortlist: int | None = None
 
 
 @dataclass(frozen=True)
 class ModelConfig:
+    """`markers` are those of a pretrained model's tokenizer."""
+
     architecture: Architecture
     objective: str
     start_token: int
     tokenizer_hash: str
     decode: dict[str, Any]
     draft_head: HeadShape | None = None
+    markers: Markers | None = None
 
     @classmethod
     def read(cls, folder: Path) -> "ModelConfig":
         if not (folder / FILE_NAME).is_file():
-            raise UserError(f"{folder} is not a model folder: it has no {FILE_NAME}. Give one that cardlab wrote.")
+            raise UserError(f"{folder} is not a model folder: it has no {FILE_NAME}. Give one that has.")
         record = read_record(folder / FILE_NAME)
+        scaling, head, markers = record["architecture"].get("rope_scaling"), record["draft_head"], record.get("markers")
+        record["architecture"]["rope_scaling"] = scaling and RopeScaling(**scaling)
         record["architecture"] = Architecture(**record["architecture"])
-        record["draft_head"] = record["draft_head"] and HeadShape(**record["draft_head"])
+        record["draft_head"], record["markers"] = head and HeadShape(**head), markers and Markers(**markers)
         return cls(**record)
 
     def write(self, folder: Path) -> None:
         write_record(folder / FILE_NAME, asdict(self))
+
+    def tokenizer(self, folder: Path) -> "Tokenizer":
+        # Imported here, so that commands which only list models start without it.
+        from card.data.tokenizer import Tokenizer
+
+        return Tokenizer.load(folder, self.start_token, self.tokenizer_hash, self.markers, self.architecture.vocab_size)
 
     def decode_settings(self, **changes: Any) -> DecodeSettings:
         return DecodeSettings(**self.decode | DecodeSettings.with_needs(changes))

@@ -1,47 +1,26 @@
-"""The draft head: a small recurrent MLP that guesses the model's next hidden state."""
+"""Draft heads: small recurrent MLPs that guess the model's next hidden state.
 
-from typing import NamedTuple
+From the `state` that chose `clues.token`, a head gives the state after it and that state's logits. It uses one
+`borrowed` part of the model. `over_vocabulary` turns the shares of its logits into those of all tokens.
+"""
+
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from card.models.clues import LONGEST_MATCH, Clues
 from card.models.config import HeadShape
-from card.models.transformer import FeedForward, RMSNorm
+from card.models.transformer import FeedForward, RMSNorm, Transformer
 
 _PAIR_STRIDE = 1_000_003
-_LONGEST_MATCH = 4
-
-
-class Clues(NamedTuple):
-    """What the head knows of the text at each of some positions [B, R].
-
-    `copied` is the token that followed when the last `matched` tokens last occurred; with no match it is 0.
-    """
-
-    previous: Tensor
-    token: Tensor
-    copied: Tensor
-    matched: Tensor
-
-
-def clues_at(text: Tensor, positions: Tensor) -> Clues:
-    """Of `text` [B, L], reading nothing after each of `positions` [B, R]. The longest match wins, then the latest."""
-    # 32-bit integers and shifted views, because only those compile to vector code.
-    length, column = text.size(1), torch.arange(text.size(1), dtype=torch.int32, device=text.device)
-    padded = torch.cat([torch.full_like(text[:, :1], -1).expand(-1, _LONGEST_MATCH - 1), text], dim=1).int()
-    shifted = [padded[:, start : start + length] for start in reversed(range(_LONGEST_MATCH))]
-    alike, rank = column < positions[..., None].int(), column
-    for earlier in shifted:
-        alike = alike & (earlier[:, None] == earlier.gather(1, positions)[..., None])
-        rank = torch.where(alike, rank + length, rank)
-    best = rank.amax(-1).long()
-    matched = best // length
-    copied = text.gather(1, (best - matched * length + 1).clamp(max=length - 1)) * (matched > 0)
-    previous, token = (text.gather(1, (positions - back).clamp(min=0)) for back in (1, 0))
-    return Clues(previous.long(), token.long(), copied.long(), matched)
+_NEVER = -1e30
 
 
 class DraftHead(nn.Module):
+    """For a small vocabulary, which it scores with the model's output matrix."""
+
     def __init__(self, shape: HeadShape) -> None:
         super().__init__()
         self.shape = shape
@@ -49,19 +28,102 @@ class DraftHead(nn.Module):
         self.embedding = nn.Embedding(shape.vocab_size, shape.width)
         self.pair_embedding = nn.Embedding(shape.pairs, shape.width)
         self.copy_embedding = nn.Embedding(shape.vocab_size, shape.width)
-        self.match_embedding, self.trust_embedding = (nn.Embedding(_LONGEST_MATCH + 1, shape.width) for _ in range(2))
+        self.match_embedding, self.trust_embedding = (nn.Embedding(LONGEST_MATCH + 1, shape.width) for _ in range(2))
         self.mix = nn.Linear(shape.width, shape.width, bias=False)
         self.state_norm, self.feed_forward_norm, self.norm = (RMSNorm(shape.width, 1e-6) for _ in range(3))
         self.feed_forward = FeedForward(shape.width, shape.feed_forward)
-        for name, weight in self.named_parameters():
-            if name.endswith(("_embedding.weight", "out.weight")):
-                nn.init.zeros_(weight)
+        _start_at_zero(self)
+
+    def borrowed(self, model: Any) -> nn.Module:
+        return model.output
+
+    def over_vocabulary(self, shares: Tensor, clues: Clues) -> Tensor:
+        return shares
 
     def forward(self, state: Tensor, clues: Clues, output: nn.Module) -> tuple[Tensor, Tensor]:
-        """From the `state` that chose `clues.token`: the state after it, and its logits by the model's `output`."""
         pair, found = (clues.previous * _PAIR_STRIDE + clues.token) % self.shape.pairs, clues.matched[..., None] > 0
         x = self.mix(self.state_norm(state)) + self.embedding(clues.token) + self.pair_embedding(pair)
         x = x + self.copy_embedding(clues.copied) * found + self.match_embedding(clues.matched)
         x = self.norm(x + self.feed_forward(self.feed_forward_norm(x)))
         trust = (x * self.trust_embedding(clues.matched)).mean(-1, keepdim=True) * found
         return x, output(x).float().scatter_add(-1, clues.copied[..., None], trust.float())
+
+
+class ShortlistHead(nn.Module):
+    """For a large vocabulary. It scores the `frequent` tokens and, in a last slot, a copied token that is not one.
+
+    Little text shows few of the tokens, so it reads them through the model's embedding. It works on states in
+    standard units, since a pretrained model's have a few channels far larger than the rest.
+    """
+
+    frequent: Tensor
+    slots: Tensor
+    mean_token: Tensor
+    mean_state: Tensor
+    state_spread: Tensor
+
+    def __init__(self, shape: HeadShape) -> None:
+        super().__init__()
+        self.shape, self.size = shape, shape.shortlist or 0
+        self.register_buffer("frequent", torch.zeros(self.size, dtype=torch.int64))
+        self.register_buffer("slots", torch.zeros(shape.vocab_size, dtype=torch.int64))
+        for name in "mean_token", "mean_state", "state_spread":
+            self.register_buffer(name, torch.ones(shape.width))
+        self.output = nn.Linear(shape.width, self.size, bias=False).requires_grad_(False)
+        self.match_embedding, self.trust_embedding = (
+            nn.Embedding(2 * LONGEST_MATCH + 2, shape.width) for _ in range(2)
+        )
+        self.mix = nn.Linear(3 * shape.width, shape.width, bias=False)
+        self.state_norm, self.feed_forward_norm, self.norm = (RMSNorm(shape.width, 1e-6) for _ in range(3))
+        self.feed_forward = FeedForward(shape.width, shape.feed_forward)
+        _start_at_zero(self)
+
+    @torch.no_grad()
+    def fit_to(self, model: Transformer, counts: Tensor, states: Tensor) -> None:
+        """Before training: from each token's `counts` in the text, and some of the model's `states` [N, width]."""
+        # Among tokens that the text lacks, a tokenizer numbers the commoner first.
+        self.frequent.copy_(counts.argsort(descending=True, stable=True)[: self.size])
+        self.slots.fill_(self.size)[self.frequent] = torch.arange(self.size, device=self.slots.device)
+        self.output.weight.copy_(model.output.weight[self.frequent] - model.output.weight.mean(0))
+        self.mean_token.copy_(model.embedding.weight.mean(0))
+        self.mean_state.copy_(states.mean(0))
+        self.state_spread.copy_(states.std(0).clamp(min=1e-3))
+
+    def borrowed(self, model: Any) -> nn.Module:
+        return model.embedding
+
+    def copies_rare(self, clues: Clues) -> Tensor:
+        return (self.slots[clues.copied] == self.size) & (clues.matched > 0)
+
+    def with_last_slot(self, logits: Tensor, copied_logit: Tensor, clues: Clues) -> Tensor:
+        return torch.cat([logits, copied_logit.where(self.copies_rare(clues), _NEVER)[..., None]], -1)
+
+    def over_vocabulary(self, shares: Tensor, clues: Clues) -> Tensor:
+        spread = shares.new_zeros(*shares.shape[:-1], self.shape.vocab_size).index_copy(
+            -1, self.frequent, shares[..., :-1]
+        )
+        return spread.scatter_add(-1, clues.copied[..., None], shares[..., -1:])
+
+    def forward(self, state: Tensor, clues: Clues, embedding: nn.Module) -> tuple[Tensor, Tensor]:
+        found, kind = clues.matched[..., None] > 0, 2 * clues.matched + self.copies_rare(clues)
+        token, copied = (embedding(each) - self.mean_token for each in (clues.token, clues.copied))
+        read = [F.rms_norm(each, each.shape[-1:], eps=1e-12) for each in (token, copied * found)]
+        x = self.mix(torch.cat([self.state_norm((state - self.mean_state) / self.state_spread), *read], -1))
+        x = x + self.match_embedding(kind)
+        x = self.mean_state + self.state_spread * self.norm(x + self.feed_forward(self.feed_forward_norm(x)))
+        trust = (x * self.trust_embedding(kind)).mean(-1, keepdim=True) * found
+        logits = self.with_last_slot(self.output(x).float(), (x * copied).sum(-1), clues)
+        return x, logits.scatter_add(-1, self.slots[clues.copied][..., None], trust.float())
+
+
+Head = DraftHead | ShortlistHead
+
+
+def head_of(shape: HeadShape) -> Head:
+    return ShortlistHead(shape) if shape.shortlist else DraftHead(shape)
+
+
+def _start_at_zero(head: nn.Module) -> None:
+    for name, weight in head.named_parameters():
+        if name.endswith(("_embedding.weight", "out.weight")):
+            nn.init.zeros_(weight)

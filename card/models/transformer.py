@@ -14,21 +14,29 @@ class Attention(nn.Module):
         super().__init__()
         self.shape = shape
         self.qkv = nn.Linear(shape.width, (shape.heads + 2 * shape.kv_heads) * shape.head_width, bias=False)
+        self.qkv_bias = nn.Parameter(torch.zeros(self.qkv.out_features)) if shape.qkv_bias else None
         self.out = nn.Linear(shape.heads * shape.head_width, shape.width, bias=False)
         self.query_norm, self.key_norm = (
             RMSNorm(shape.head_width, shape.norm_eps) if shape.qk_norm else nn.Identity() for _ in range(2)
         )
 
     def forward(self, x: Tensor, rotation: Tensor, mask: Tensor | None, cache: Cache | None, layer: int) -> Tensor:
+        return self.out(self.mixed(self.qkv(x), rotation, mask, cache, layer))
+
+    def mixed(
+        self, qkv: Tensor, rotation: Tensor, mask: Tensor | None, cache: Cache | None, layer: int, looped: bool = True
+    ) -> Tensor:
+        """All that lies between the two matrix products."""
         shape = self.shape
-        heads = self.qkv(x).unflatten(-1, (-1, shape.head_width))
+        qkv = qkv if self.qkv_bias is None else qkv + self.qkv_bias.to(qkv.dtype)
+        heads = qkv.unflatten(-1, (-1, shape.head_width))
         query, key, value = heads.split([shape.heads, shape.kv_heads, shape.kv_heads], dim=2)
         query, key = _rotate(self.query_norm(query), rotation), _rotate(self.key_norm(key), rotation)
         if cache is None:
             key, value = key.transpose(1, 2), value.transpose(1, 2)
         else:
             key, value = cache.update(layer, torch.stack([key, value], dim=2))
-        return self.out(attend(query.transpose(1, 2), key, value, mask).transpose(1, 2).flatten(2))
+        return attend(query.transpose(1, 2), key, value, mask, looped).transpose(1, 2).flatten(2)
 
 
 class RMSNorm(nn.RMSNorm):
@@ -45,8 +53,12 @@ class FeedForward(nn.Module):
         self.out = nn.Linear(hidden, width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        gate, up = self.gate_up(x).chunk(2, dim=-1)
-        return self.out(F.silu(gate) * up)
+        return self.out(gated(self.gate_up(x)))
+
+
+def gated(gate_up: Tensor) -> Tensor:
+    gate, up = gate_up.chunk(2, dim=-1)
+    return F.silu(gate) * up
 
 
 class Block(nn.Module):
@@ -62,13 +74,20 @@ class Block(nn.Module):
         return x + self.feed_forward(self.feed_forward_norm(x))
 
 
+class TokenEmbedding(nn.Embedding):
+    """Gives fp32, whatever type it is held in."""
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return super().forward(tokens).float()
+
+
 class Transformer(nn.Module):
     rotations: Tensor
 
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
         self.shape = shape
-        self.embedding = nn.Embedding(shape.vocab_size + 1, shape.width)
+        self.embedding = TokenEmbedding(shape.vocab_size + 1, shape.width)
         self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
         self.norm = RMSNorm(shape.width, shape.norm_eps)
         self.output = nn.Linear(shape.width, shape.vocab_size, bias=False)
@@ -103,9 +122,13 @@ class Transformer(nn.Module):
 
 def _rotations(shape: Architecture) -> Tensor:
     """Cosines and sines [context, 2, head_width / 2] of the rotary position angles."""
-    frequencies = shape.rope_theta ** -(torch.arange(0, shape.head_width, 2) / shape.head_width)
-    angles = torch.outer(torch.arange(shape.context), frequencies)
-    return torch.stack([angles.cos(), angles.sin()], dim=1)
+    # On the CPU by name, since a model that is about to be loaded is made without storage.
+    with torch.device("cpu"):
+        frequencies, gain = 1 / shape.rope_theta ** (torch.arange(0, shape.head_width, 2) / shape.head_width), 1.0
+        if scaling := shape.rope_scaling:
+            frequencies, gain = torch.tensor(scaling.frequencies), scaling.gain
+        angles = torch.outer(torch.arange(shape.context), frequencies)
+    return gain * torch.stack([angles.cos(), angles.sin()], dim=1)
 
 
 def _rotate(x: Tensor, rotation: Tensor) -> Tensor:

@@ -1,16 +1,18 @@
-"""The two things that are trained: a new model, and a draft head for a frozen one."""
+"""The two things that are trained: a model, and a draft head for a frozen one."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
-from card.data.corpus import Corpus, require_window
+from card.data.batches import Batches
+from card.data.corpus import Corpus, Tokens, require_window
 from card.models.bundle import Bundle
 from card.models.config import Architecture, HeadShape, ModelConfig
-from card.models.draft_head import DraftHead
+from card.models.draft_head import DraftHead, Head, ShortlistHead
 from card.models.transformer import Transformer
 from card.objectives import OBJECTIVES, draft
 from card.settings import Settings
@@ -18,6 +20,9 @@ from card.training.loop import TrainingSummary, train
 
 _PAIRS = 16_381
 _UNROLLED_STEPS = 3
+_SHORTLIST, _COUNTED_TOKENS, _SURVEYED_WINDOWS = 4096, 2**25, 8
+# A larger model's hidden states cost more than the head's step on them, so they serve several steps.
+_ECHOES = 3
 
 
 def pretrain(
@@ -26,30 +31,57 @@ def pretrain(
     folder: Path,
     device: torch.device,
     review: Callable[[Bundle], None] | None = None,
+    init: Path | None = None,
 ) -> tuple[Bundle, TrainingSummary]:
-    tokenizer = corpus.tokenizer_for(settings.data)
-    shape = Architecture.of(settings.model, tokenizer.vocab_size)
-    tokens = corpus.tokens("train", tokenizer)
-    require_window(len(tokens), shape.context)
+    """From random weights, or from the model in `init`, which keeps its context whatever the windows' length."""
     torch.manual_seed(settings.train.seed)
-    decode = settings.decode.without_sampling()
-    config = ModelConfig(shape, settings.objective.name, tokenizer.start, tokenizer.hash, decode)
-    bundle = Bundle(config, tokenizer, Transformer(shape).to(device))
+    bundle = _continued(Bundle.load(init, device), settings) if init else _new(settings, corpus, device)
+    shape = replace(bundle.config.architecture, context=settings.model.context)
+    tokens = corpus.tokens("train", bundle.tokenizer)
+    require_window(len(tokens), shape.context)
     task = OBJECTIVES[settings.objective.name].task(settings.objective, shape)
     reviewed = partial(review, bundle) if review else None
     return bundle, train(bundle.transformer, task, tokens, shape, settings.train, folder, reviewed)
 
 
+def _new(settings: Settings, corpus: Corpus, device: torch.device) -> Bundle:
+    tokenizer = corpus.tokenizer_for(settings.data)
+    shape, decode = Architecture.of(settings.model, tokenizer.vocab_size), settings.decode.without_sampling()
+    config = ModelConfig(shape, settings.objective.name, tokenizer.start, tokenizer.hash, decode)
+    return Bundle(config, tokenizer, Transformer(shape).to(device))
+
+
+def _continued(init: Bundle, settings: Settings) -> Bundle:
+    """A tied output matrix goes its own way from here, and a draft head would no longer fit."""
+    shape, decode = replace(init.config.architecture, tied=False), settings.decode.without_sampling()
+    config = replace(init.config, architecture=shape, objective=settings.objective.name, decode=decode, draft_head=None)
+    return Bundle(config, init.tokenizer, init.transformer.requires_grad_())
+
+
 def adapt(base: Bundle, settings: Settings, corpus: Corpus, folder: Path) -> tuple[Bundle, TrainingSummary]:
     """`base` with a new draft head. Its own weights do not change."""
     shape = base.config.architecture
-    # A draft must cost a small part of a pass, so a shallow model gets a narrow head.
-    head_shape = HeadShape(shape.vocab_size, shape.width, shape.width * max(1, min(3, shape.layers // 4)), _PAIRS)
-    torch.manual_seed(settings.train.seed)
-    head = DraftHead(head_shape).to(base.transformer.norm.weight.device)
-    head.norm.load_state_dict(base.transformer.norm.state_dict())
-    task = draft.task(base.transformer, _UNROLLED_STEPS)
+    windows = replace(shape, context=min(shape.context, settings.model.context))
     tokens = corpus.tokens("train", base.tokenizer)
-    require_window(len(tokens), shape.context)
-    summary = train(head, task, tokens, shape, settings.train, folder)
-    return replace(base, config=replace(base.config, draft_head=head_shape), head=head), summary
+    require_window(len(tokens), windows.context)
+    torch.manual_seed(settings.train.seed)
+    head = _new_head(base.transformer, tokens, windows.context)
+    task = draft.task(base.transformer, _UNROLLED_STEPS, settings.train.batch_size, 1 if shape.small else _ECHOES)
+    summary = train(head, task, tokens, windows, replace(settings.train, init=None), folder)
+    return replace(base, config=replace(base.config, draft_head=head.shape), head=head), summary
+
+
+def _new_head(model: Transformer, tokens: Tokens, window: int) -> Head:
+    shape, device = model.shape, model.norm.weight.device
+    if shape.vocab_size <= _SHORTLIST:
+        # A draft must cost a small part of a pass, so a shallow model gets a narrow head.
+        hidden = shape.width * max(1, min(3, shape.layers // 4))
+        whole = DraftHead(HeadShape(shape.vocab_size, shape.width, hidden, _PAIRS)).to(device)
+        whole.norm.load_state_dict(model.norm.state_dict())
+        return whole
+    head = ShortlistHead(HeadShape(shape.vocab_size, shape.width, shape.width, 0, _SHORTLIST)).to(device)
+    counts = np.bincount(tokens[:: 1 + len(tokens) // _COUNTED_TOKENS], minlength=shape.vocab_size)
+    sample = Batches(tokens, window, _SURVEYED_WINDOWS, seed=0)[0][:, :-1].to(device)
+    # A model parks its attention on the first position, whose state is like no other.
+    head.fit_to(model, torch.from_numpy(counts), model(sample)[:, 1:].flatten(0, 1))
+    return head

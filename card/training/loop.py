@@ -65,9 +65,8 @@ def train(
     compiled = _should_compile(settings, schedule, step_tokens * shape.training_flops_per_token, device)
     state = TrainingState(model, Optimizer(model, settings, dtype), schedule)
     state.restore(folder)
-    gradients = Gradients(
-        model, task, Batches(tokens, shape.context, settings.batch_size, settings.seed), dtype, compiled
-    )
+    batches = Batches(tokens, shape.context, settings.batch_size, settings.seed, task.echoes)
+    gradients = Gradients(model, task, batches, dtype, compiled)
     recorder = _Recorder(state, folder, step_tokens, settings.checkpoint_every) if gradients.rank == 0 else None
     started -= state.seconds
 

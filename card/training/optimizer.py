@@ -23,7 +23,8 @@ _ADAM: dict[str, Any] = {
     "amsgrad": False,
     "maximize": False,
 }
-# Adam's rates, as multiples of Muon's. Embeddings start at unit scale, so they need large steps.
+# Adam's rates, as multiples of Muon's. Embeddings start at unit scale, so they need large steps;
+# those of a `train.init` get steps in proportion to their own scale.
 _EMBEDDING_RATE, _OUTPUT_RATE, _GAIN_RATE = 5.0, 0.4, 0.4
 
 
@@ -74,10 +75,13 @@ class Optimizer:
         by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
         by_rate: dict[float, list[Tensor]] = defaultdict(list)
         for name, weight in model.named_parameters():
+            if not weight.requires_grad:
+                continue
             if weight.ndim == 1:
                 by_rate[_GAIN_RATE].append(weight)
             elif "embedding" in name:
-                by_rate[_EMBEDDING_RATE].append(weight)
+                scale = weight.detach().square().mean().sqrt().item() if settings.init else 1.0
+                by_rate[_EMBEDDING_RATE * scale].append(weight)
             elif "output" in name:
                 by_rate[_OUTPUT_RATE * (128 / weight.size(1)) ** 0.5].append(weight)
             else:

@@ -67,7 +67,7 @@ def _show_differences(compared: list[RunRecord]) -> None:
             for key, value in flat.items()
             if key.startswith(_TRAINED_WITH) and Settings.needs(key).items() <= flat.items()
         }
-        columns[record.run.name] = {"corpus": plan.corpus, "base model": plan.base} | active
+        columns[record.run.name] = {"corpus": plan.corpus, "base model": plan.source} | active
     rows = [
         [key, *cells]
         for key in dict.fromkeys(key for each in columns.values() for key in each)

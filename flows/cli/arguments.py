@@ -33,11 +33,15 @@ _TEXT = "a text file, a folder, or the name of a prepared corpus"
 _ARGUMENTS: dict[str, tuple[str, dict[str, Any]]] = {
     "[text]": ("text", {"nargs": "?", "metavar": "TEXT", "help": f"{_TEXT} (default: the built-in text)"}),
     "text": ("text", {"metavar": "TEXT", "help": f"{_TEXT}; of a corpus, the test split is used"}),
-    "model": ("model", {"metavar": "MODEL", "help": "an alias, a run's name, or a model folder"}),
-    "[models]": ("models", {"nargs": "*", "metavar": "MODEL", "help": "aliases, runs or folders (default: best)"}),
+    "model": ("model", {"metavar": "MODEL", "help": "an alias, a run's name, a folder, or a Hugging Face name"}),
+    "folder": ("folder", {"type": Path, "metavar": "FOLDER", "help": "a new folder"}),
+    "[models]": (
+        "models",
+        {"nargs": "*", "metavar": "MODEL", "help": "aliases, runs, folders or hub names (default: best)"},
+    ),
     "[study]": ("study", {"nargs": "?", "metavar": "STUDY", "help": "a study's name"}),
     "subject": ("subject", {"metavar": "NAME", "help": "a study, an alias or a run"}),
-    "--space": ("--space", {"help": "all (default), masking, reweighting, decoding, or a YAML file"}),
+    "--space": ("--space", {"help": "all (default), masking, reweighting, decoding, precision, or a YAML file"}),
     "--seeds": ("--seeds", {"type": int, "metavar": "N", "help": "train the finalists with N seeds (default: 1)"}),
     "--from": ("--from", {"dest": "source", "metavar": "STUDY", "help": "start from its settings and fitting trials"}),
     "--storage": ("--storage", {"metavar": "URL", "help": "an Optuna database (default: CARD_OPTUNA_URL, or a file)"}),
@@ -110,6 +114,7 @@ COMMANDS = {
     "eval": Command("score text in bits per byte", "models:evaluate", ("model", "text")),
     "generate": Command("continue a prompt", "models:generate", ("model", "--prompt", "--max-tokens", "--stop")),
     "bench": Command("time each decoding mode", "models:bench", ("model", "--prompts", "--batch-size", "--seconds")),
+    "export": Command("write a model for transformers", "models:export", ("model", "folder"), False),
     "serve": Command("host models behind OpenAI's API", "servers:serve", ("[models]", "--host key", "--port 8000")),
     "dashboard": Command(
         "chart speed against quality",

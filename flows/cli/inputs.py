@@ -11,13 +11,13 @@ from flows.workspace.registry import BEST, Registry
 
 
 def inputs(args: Namespace, base: Settings | None = None, used: Sequence[str] = ()) -> tuple[Workspace, Config]:
-    """If only some sections of settings are `used`, an override in another is refused. A shared file may hold any."""
+    """If only some sections or settings are `used`, another override is refused. A shared file may hold any."""
     workspace = Workspace.at(args.workspace)
     if getattr(args, "name", None) is not None and checked_name(args.name) in {BEST, *Registry(workspace).history()}:
         raise UserError(f"{args.name} is the name of an alias, which would hide this job. Choose another --name.")
     seeds = [] if getattr(args, "seeds", None) is None else [f"sweep.seeds={args.seeds}"]
     config = load_config(args.preset, args.config, [*args.overrides, *seeds], base)
     for override in args.overrides:
-        if used and override.partition(".")[0] not in used:
+        if used and {override.partition(".")[0], override.partition("=")[0]}.isdisjoint(used):
             raise UserError(f"{override} would have no effect: this command takes only {' and '.join(used)} settings.")
     return workspace, config

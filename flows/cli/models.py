@@ -1,4 +1,4 @@
-"""`card eval`, `card generate` and `card bench`."""
+"""`card eval`, `card generate`, `card bench` and `card export`."""
 
 from argparse import Namespace
 from time import perf_counter
@@ -8,6 +8,7 @@ from card import devices, hardware
 from card.decoding.engine import MAX_BATCH
 from card.errors import UserError
 from card.language_model import LanguageModel
+from card.metrics.likelihood import default_window
 from flows.cli.inputs import inputs
 from flows.cli.report import Report, printable, table
 from flows.config import Config
@@ -20,16 +21,20 @@ from flows.workspace.registry import Registry
 def _load(args: Namespace, *used: str) -> tuple[Workspace, Config, LanguageModel]:
     workspace, config = inputs(args, used=("decode", *used))
     decode = config.given_in("decode")
-    model = LanguageModel(Registry(workspace).resolve(args.model), compile=decode.get("compile"))
+    folder = Registry(workspace).resolve(args.model)
+    model = LanguageModel(folder, compile=decode.get("compile"), precision=decode.get("precision"))
     model.settings(**decode)
     return workspace, config, model
 
 
 def evaluate(args: Namespace) -> Report:
-    workspace, config, model = _load(args, "data")
-    decode = config.given_in("decode")
-    score = model.score_tokens(held_out_tokens(workspace, args.text, config, model.tokenizer), **decode)
-    mode, size = model.settings(**decode).mode, int(score.bytes.sum())
+    workspace, config, model = _load(args, "data", "model.context")
+    decode, context = config.given_in("decode"), model.config.architecture.context
+    settings = model.settings(**decode)
+    if (window := config.given.get("model.context") or default_window(context, settings)) > context:
+        raise UserError(f"model.context is {window:,}, and this model takes at most {context:,}.")
+    score = model.score_tokens(held_out_tokens(workspace, args.text, config, model.tokenizer), window=window, **decode)
+    mode, size = settings.mode, int(score.bytes.sum())
     fields = {
         "bits_per_byte": score.bits_per_byte,
         "perplexity": score.perplexity,
@@ -37,7 +42,8 @@ def evaluate(args: Namespace) -> Report:
         "bytes": size,
     }
     text = "{bits_per_byte:.4f} bits/byte, perplexity {perplexity:.2f}, over {tokens:,} tokens".format(**fields)
-    return Report(fields | {"mode": mode}, f"{text} in {mode} mode.")
+    how = {"mode": mode, "precision": model.engine.kernels.precision, "window": window}
+    return Report(fields | how, f"{text} in {mode} mode ({how['precision']}, windows of {window:,}).")
 
 
 def generate(args: Namespace) -> Report:
@@ -96,9 +102,17 @@ def bench(args: Namespace) -> Report:
         for row in rows
     ]
     machine, temperature = hardware.describe(kernels.device), model.settings(**decode).temperature
+    rounds = len(rows[0]["speedups"])
     caption = (
-        f"{machine}; batch size {args.batch_size}, temperature {temperature:g}, {len(rows[0]['speedups'])} rounds."
+        f"{machine}; {kernels.precision}, batch size {args.batch_size}, temperature {temperature:g}, {rounds} rounds."
     )
-    return Report(
-        {"rows": rows, "hardware": machine, "compiled": kernels.compiled}, f"{table(headers, cells, 1)}\n{caption}"
-    )
+    fields = {"rows": rows, "hardware": machine, "compiled": kernels.compiled, "precision": kernels.precision}
+    return Report(fields, f"{table(headers, cells, 1)}\n{caption}")
+
+
+def export(args: Namespace) -> Report:
+    from card.pretrained.exporter import export
+
+    folder = args.folder.resolve()
+    loader = export(Registry(Workspace.at(args.workspace)).resolve(args.model), folder)
+    return Report({"model": str(folder), "class": loader}, f"Wrote {folder}, which transformers loads as {loader}.")

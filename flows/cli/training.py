@@ -4,9 +4,12 @@ from argparse import Namespace
 from typing import Any
 
 import flows.train
+from card.errors import UserError
 from card.models.config import ModelConfig
+from card.settings import TrainSettings
 from flows.cli.inputs import inputs
 from flows.cli.report import Report, next_command
+from flows.initial_model import with_initial_model
 from flows.prepare import prepare
 from flows.workspace import Workspace, fresh_name
 from flows.workspace.jobs import Plan
@@ -14,12 +17,14 @@ from flows.workspace.registry import Registry
 from flows.workspace.runs import Run
 
 _BENCH_SECONDS = 2.0
+# The default preset's budget suits its own tiny model.
+_LARGE_HEAD_SECONDS, _LARGE_HEAD_EPOCHS = 1800, 6
 
 
 def train(args: Namespace) -> Report:
     workspace, config = inputs(args)
-    settings = config.settings
-    flows.train.check_training(settings)
+    flows.train.check_training(config.settings)
+    settings = with_initial_model(workspace, config).settings
     corpus = prepare(workspace, args.text, config, settings.model.context)
     plan = flows.train.plan_for(workspace, settings, corpus)
     run = _trained(args, workspace, plan, f"{corpus.folder.parent.name}-{settings.objective.name}")
@@ -32,22 +37,26 @@ def train(args: Namespace) -> Report:
 
 def adapt(args: Namespace) -> Report:
     workspace, config = inputs(args)
-    base = Registry(workspace).resolve(args.model)
-    context = ModelConfig.read(base).architecture.context
+    if "train.init" in config.given:
+        raise UserError("train.init has no effect on a draft head. Use it with `card train`.")
     flows.train.check_training(config.settings)
-    corpus = prepare(workspace, args.text, config, context)
-    plan = flows.train.plan_for(workspace, config.settings, corpus, base)
+    shape = ModelConfig.read(Registry(workspace).resolve(args.model)).architecture
+    settings = config.settings.changed({"model.context": min(config.settings.model.context, shape.context)})
+    if not (shape.small or args.preset or config.given_in("train").keys() & set(TrainSettings.BUDGETS)):
+        settings = settings.with_budget(max_seconds=_LARGE_HEAD_SECONDS, epochs=_LARGE_HEAD_EPOCHS)
+    corpus = prepare(workspace, args.text, config, settings.model.context)
+    plan = flows.train.plan_for(workspace, settings, corpus, Registry(workspace).kept(args.model))
     run = _trained(args, workspace, plan, f"{corpus.folder.parent.name}-head")
 
     from card.language_model import LanguageModel
-    from flows.bench import bench
+    from flows.bench import speeds
 
-    model = LanguageModel(run.model)
+    model = LanguageModel(run.model, precision=config.given.get("decode.precision"))
     model.engine.kernels.compile()
     tokens = corpus.tokens("test", model.tokenizer)
-    _, exact = bench(model, tokens, config.given_in("decode"), _BENCH_SECONDS, batch_size=1, modes=["exact"])
-    fields = _fields(run) | {key: exact[key] for key in ("tokens_per_forward", "speedup", "acceptance")}
-    speed = f"{exact['tokens_per_forward']:.2f} tokens a forward, {exact['speedup']:.2f}× one-token decoding"
+    _, exact = speeds(model, tokens, config.given_in("decode"), ["single", "exact"], _BENCH_SECONDS, batch_size=1)
+    fields = _fields(run) | {key: getattr(exact, key) for key in ("tokens_per_forward", "speedup", "acceptance")}
+    speed = f"{exact.tokens_per_forward:.2f} tokens a forward, {exact.speedup:.2f}× one-token decoding"
     return Report(fields, f"{_summary(fields)}; {speed}.\nNext: {next_command(args, 'generate', run.name)}")
 
 

@@ -103,12 +103,12 @@ async def tokenize(request: Request, service: Served) -> Response:
     version = _tokenizer_of(service, body.model)
     tokenizer = version.tokenizer
     # lm-evaluation-harness asks for the end token's id in this way.
-    if body.prompt == tokenizer.specials[tokenizer.start] and not body.add_special_tokens:
-        tokens = [tokenizer.start]
+    if body.prompt in tokenizer.markers.roles.values() and not body.add_special_tokens:
+        tokens = tokenizer.encode(body.prompt, specials=True)
     else:
         with service.admitted(1):
             tokens = await off_the_loop(lambda: tokenizer.encode(body.prompt), len(body.prompt))
-        tokens = [tokenizer.start] * body.add_special_tokens + tokens
+        tokens = [tokenizer.start] * (body.add_special_tokens and tokenizer.markers.opens_prompts) + tokens
     return JSONResponse({"tokens": tokens, "count": len(tokens), "max_model_len": version.config.architecture.context})
 
 
@@ -123,8 +123,8 @@ async def detokenize(request: Request, service: Served) -> Response:
 async def tokenizer_info(service: Served, model: str | None = None) -> dict[str, Any]:
     version = _tokenizer_of(service, model)
     tokenizer = version.tokenizer
-    start = tokenizer.specials[tokenizer.start]
-    return {"bos_token": start, "eos_token": start, "chat_template": tokenizer.chat_template}
+    roles = {role: tokenizer.markers.roles.get(role) for role in ("bos_token", "eos_token")}
+    return roles | {"chat_template": tokenizer.chat_template}
 
 
 async def metrics(service: Served) -> Response:

@@ -34,11 +34,10 @@ class Offer:
     decode: dict[str, Any]
 
     @classmethod
-    def of(cls, workspace: Workspace, names: list[str], decode: dict[str, Any]) -> "Offer":
+    def of(cls, workspace: Workspace, names: list[str], decode: dict[str, Any], one_machine: bool = False) -> "Offer":
         registry = Registry(workspace)
-        return cls(
-            workspace, {name: None if registry.current(name) else registry.resolve(name) for name in names}, decode
-        )
+        folder_of = registry.resolve if one_machine else registry.kept
+        return cls(workspace, {name: None if registry.current(name) else folder_of(name) for name in names}, decode)
 
     @property
     def aliases(self) -> list[str]:
@@ -59,7 +58,7 @@ class Version:
     @classmethod
     def open(cls, folder: Path, decode: dict[str, Any]) -> "Version":
         config = ModelConfig.read(folder)
-        tokenizer = Tokenizer.load(folder, config.start_token, config.tokenizer_hash)
+        tokenizer = config.tokenizer(folder)
         if tokenizer.chat_template is not None:
             from card.data.chat import check_template
 

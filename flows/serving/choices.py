@@ -38,7 +38,7 @@ class Choice:
         choice = self._chat(body, update) if isinstance(body, Chat) else self._completion(body, update)
         self._first = False
         if body.token_forwards:
-            made = [note for note in update.notes if note.token != self._tokenizer.start]
+            made = [note for note in update.notes if note.token not in self._tokenizer.ends]
             choice["token_texts"] = [self._decoder.decode(self._tokenizer.pieces[note.token]) for note in made]
             choice["token_forwards"] = [note.forward for note in made]
         return {"index": update.index, **choice, "finish_reason": update.finish_reason, "forwards": self._forwards}
@@ -50,6 +50,8 @@ class Choice:
         if body.logprobs is None:
             return {"text": text, "logprobs": None}
         notes = [*(update.prompt_notes or []), *update.notes]
+        if self._first:
+            self._offset = len(self._tokenizer.decode(self._prompt.tokens[:1]))
         offsets = self._offsets(update.prompt_notes or [])
         if self._first:
             self._offset = len(prompt)
@@ -63,8 +65,8 @@ class Choice:
             "text_offset": offsets + self._offsets(update.notes),
         }
         if self._first and body.echo and not self._prompt.hidden:
-            start = self._spelling(self._tokenizer.start), None, None, 0
-            arrays = {key: [entry, *array] for (key, array), entry in zip(arrays.items(), start, strict=True)}
+            first = self._spelling(self._prompt.tokens[0]), None, None, 0
+            arrays = {key: [entry, *array] for (key, array), entry in zip(arrays.items(), first, strict=True)}
         return {"text": text, "logprobs": arrays}
 
     def _chat(self, body: Chat, update: Update) -> dict[str, Any]:
@@ -78,7 +80,7 @@ class Choice:
         content = [
             entry(note.token, note.log_probability) | {"top_logprobs": [entry(*each) for each in note.likeliest]}
             for note in update.notes
-            if body.logprobs and note.token != self._tokenizer.start
+            if body.logprobs and note.token not in self._tokenizer.ends
         ]
         message = ({"role": "assistant"} if self._first else {}) | {"content": update.text}
         return {

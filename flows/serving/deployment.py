@@ -35,7 +35,8 @@ class Endpoint:
         from ray._common.utils import get_system_memory
 
         share = _RAM_SHARE / min(settings.most_replicas, max(1, _node_cpus() // threads))
-        setup = Setup(settings, offer.decode.get("compile"), threads, int(share * get_system_memory()))
+        memory, decode = int(share * get_system_memory()), offer.decode
+        setup = Setup(settings, decode.get("compile"), threads, memory, decode.get("precision"))
         context = serve.get_replica_context()
         self._app = build_app(lambda: Service(offer, setup, Board(context.app_name), context.replica_tag), access)
 

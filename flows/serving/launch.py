@@ -8,8 +8,10 @@ import threading
 import time
 from typing import Any
 
+from card import hardware
 from card.errors import UserError
-from card.language_model import LanguageModel
+from card.language_model import check_model
+from card.models.precision import require_kernel
 from card.settings import ServeSettings
 from flows import cluster
 from flows.console import say
@@ -32,8 +34,9 @@ def serve_models(
     if not is_loopback(host) and not access.key_hash:
         raise UserError(f"--host {host} is open to other machines, so it needs an API key. Set {KEY_VARIABLE}.")
     for name in names:
-        LanguageModel(Registry(workspace).resolve(name), "cpu", compile=False).settings(**decode)
+        check_model(Registry(workspace).resolve(name), decode)
     if embedded:
+        require_kernel(decode.get("precision", "auto"), hardware.default_device())
         require_free(port, host)
         cluster.Capacity.of_machine().for_replica(settings)
         os.environ.update(proxy.ENVIRONMENT | _ONE_LOOP | {proxy.HOST_VARIABLE: host})
@@ -48,7 +51,9 @@ def serve_models(
         serve.start(http_options=options, proxy_location="HeadOnly", logging_config=QUIET)
         notices = _Notices()
         try:
-            serve.run(bound(Offer.of(workspace, names, decode), settings, access, embedded), name=_APPLICATION)
+            serve.run(
+                bound(Offer.of(workspace, names, decode, embedded), settings, access, embedded), name=_APPLICATION
+            )
             stopped = threading.Event()
             for number in signal.SIGINT, signal.SIGTERM:
                 signal.signal(number, lambda *_: _stop(stopped))

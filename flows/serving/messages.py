@@ -36,6 +36,7 @@ class Setup:
     compile: bool | None
     threads: int
     host_bytes: int
+    precision: str | None = None
 
 
 @dataclass(frozen=True)

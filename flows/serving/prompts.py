@@ -18,7 +18,7 @@ _INLINE_CHARACTERS = 2048
 
 @dataclass(frozen=True)
 class Prompt:
-    """`tokens` begin with the start token. Unless the client sent that itself, it is `hidden` from an echo."""
+    """A start token that was put before what the client sent is `hidden` from an echo."""
 
     tokens: tuple[int, ...]
     hidden: bool
@@ -35,7 +35,7 @@ def prompts_of(body: Completion | Chat, version: Version) -> list[Prompt]:
     def refuse_if_long(tokens: int, qualifier: str = "") -> None:
         if tokens >= context:
             message = (
-                f"The prompt takes {qualifier}{tokens:,} tokens with its start token, which leaves no room in the "
+                f"The prompt takes {qualifier}{tokens:,} tokens, which leaves no room in the "
                 f"model's context of {context:,}. Shorten it."
             )
             raise ApiError(400, message, param, "context_length_exceeded")
@@ -58,9 +58,11 @@ def prompts_of(body: Completion | Chat, version: Version) -> list[Prompt]:
         if isinstance(each, str):
             refuse_if_long(len(each) // version.longest_token, "at least ")
             each = tokenizer.encode(each)
-        hidden = each[:1] != [tokenizer.start]
-        refuse_if_long(len(each) + hidden)
-        prompts.append(Prompt((*[tokenizer.start] * hidden, *each), hidden))
+        # A pretrained model's chat template writes any start token itself.
+        whole = each[:1] == [tokenizer.start] or (each and tokenizer.pretrained and isinstance(body, Chat))
+        tokens = tuple(each) if whole else tokenizer.opened(each)
+        refuse_if_long(len(tokens))
+        prompts.append(Prompt(tokens, hidden=len(tokens) > len(each)))
     return prompts
 
 

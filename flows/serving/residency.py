@@ -7,16 +7,16 @@ from dataclasses import dataclass
 import torch
 
 from card import hardware
-from card.decoding.engine import Engine
+from card.decoding.engine import Engine, cache_bytes_for
 from card.errors import UserError
 from card.models.bundle import Bundle
 from card.models.config import ModelConfig
-from card.objectives import OBJECTIVES
 from flows.serving.messages import Setup, Source
 
 _GPU_SHARE = 0.8
-# Stored in fp16, a weight is held in fp32 and in two packed forms.
-_HELD_PER_STORED_BYTE = 4
+# A small model is held in fp32 and in two packed forms. Of a larger one `auto` may have to take fp32.
+_SMALL_BYTES, _BYTES = 8, {"auto": 4, "fp32": 4, "bf16": 2, "fp16": 2, "int8": 1}
+_LEAST_CACHE_TOKENS = 1024
 
 
 class NoRoom(Exception):
@@ -60,38 +60,45 @@ class Residency:
             del self._residents[source]
 
     def _begin(self, source: Source, busy: Collection[Source]) -> _Resident:
-        batch_size, size = self._footprint(source)
+        cache_bytes, size = self._footprint(source)
         for idle in [each for each in self._residents if each not in busy]:
             if not self._fits(size):
                 self.unload(idle)
         if not self._fits(size):
             raise NoRoom
-        return _Resident(self._loader.submit(self._load, source, batch_size), size)
+        return _Resident(self._loader.submit(self._load, source, cache_bytes), size)
 
     def _fits(self, size: int) -> bool:
         return size + sum(each.bytes for each in self._residents.values()) <= self._bound
 
     def _footprint(self, source: Source) -> tuple[int, int]:
-        """A batch size, and the most bytes that it needs. It leaves room, if it can, for the model that replaces it."""
+        """The bytes for its caches, and in all. It leaves room, if it can, for the model that replaces it."""
         config = ModelConfig.read(source.folder)
-        weights = _HELD_PER_STORED_BYTE * sum(path.stat().st_size for path in source.folder.glob("*.safetensors"))
-        shape = config.architecture
-        # Each mode has a cache of its own.
-        row = len(OBJECTIVES[config.objective].modes) * shape.context * shape.layers * 2 * shape.kv_heads
-        row *= shape.head_width * torch.float32.itemsize
-        if weights + row > self._bound:
+        shape, stored = config.architecture, sum(path.stat().st_size for path in source.folder.glob("*.safetensors"))
+        # The embedding and the head come on top of the packed matrices.
+        weights = shape.weights * (_SMALL_BYTES if shape.small else _BYTES[self._precision(config)])
+        weights += 2 * max(stored - 2 * shape.weights, 2 * shape.width * shape.vocab_size)
+        if (least := weights + cache_bytes_for(shape, min(shape.context, _LEAST_CACHE_TOKENS))) > self._bound:
             raise UserError(
-                f"It needs {(weights + row) / 1e9:.3g} GB, and serve.memory_gb is {self._bound / 1e9:.3g}. Raise that."
+                f"It needs {least / 1e9:.3g} GB, and serve.memory_gb is {self._bound / 1e9:.3g}. Raise that."
             )
-        room = self._bound // 2 if weights + row <= self._bound // 2 else self._bound
-        batch_size = min(self._setup.settings.batch_size, (room - weights) // row)
-        return batch_size, weights + batch_size * row
+        room = self._bound // 2 if weights + cache_bytes_for(shape, shape.context) <= self._bound // 2 else self._bound
+        cache_bytes = min(room - weights, cache_bytes_for(shape, self._setup.settings.batch_size * shape.context))
+        return cache_bytes, weights + cache_bytes
 
-    def _load(self, source: Source, batch_size: int) -> Engine:
+    def _precision(self, config: ModelConfig) -> str:
+        return self._setup.precision or config.decode_settings().precision
+
+    def _load(self, source: Source, cache_bytes: int) -> Engine:
         source.check()
-        bundle = Bundle.load(source.folder, self.device)
+        engine = self._engine(Bundle.load(source.folder, self.device, as_stored=True), cache_bytes)
+        hardware.release_freed_memory()
+        return engine
+
+    def _engine(self, bundle: Bundle, cache_bytes: int) -> Engine:
         modules = filter(None, (bundle.transformer, bundle.head))
         if not all(weight.isfinite().all() for module in modules for weight in module.parameters()):
             raise UserError("Some of its weights are not numbers.")
-        chosen = bundle.config.decode.get("compile") if self._setup.compile is None else self._setup.compile
-        return Engine(bundle, chosen is not False, batch_size)
+        setup, config = self._setup, bundle.config
+        chosen = config.decode.get("compile") if setup.compile is None else setup.compile
+        return Engine(bundle, chosen is not False, setup.settings.batch_size, self._precision(config), cache_bytes)

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from card.data.corpus import Corpus
 from card.errors import UserError
-from card.language_model import LanguageModel
+from card.language_model import check_model
 from card.objectives import OBJECTIVES
 from flows import cluster
 from flows.config import Config
 from flows.console import say
+from flows.initial_model import refuse_decided, with_initial_model
 from flows.prepare import prepare
 from flows.sweeping.spaces import most_workers, read_space, study_space, values_of
 from flows.train import check_training, plan_for
@@ -47,9 +48,14 @@ def launch(workspace: Workspace, request: SweepRequest) -> tuple[Study, Corpus]:
     """Run the study, or what is left of it."""
     if request.name and len(request.name) > _LONGEST_NAME:
         raise UserError(f"A study's name has at most {_LONGEST_NAME} characters. Shorten it.")
+    if request.model and "train.init" in request.config.given:
+        raise UserError("With --model nothing is trained, so train.init has no effect. Drop one of the two.")
+    request = replace(request, config=with_initial_model(workspace, request.config))
     model = _model(workspace, request)
     space, source = _space(request, model), request.source
     settings = request.config.settings
+    if settings.train.init and not model:
+        refuse_decided(key for point in (space.search, *space.always) for key in point)
     if request.trials is not None:
         trains_only = space.of_stage(TRAINING).search and not space.of_stage(DECODING).search
         settings = settings.changed({"sweep.training_trials" if trains_only else "sweep.trials": request.trials})
@@ -89,7 +95,7 @@ def launch(workspace: Workspace, request: SweepRequest) -> tuple[Study, Corpus]:
 
 def _model(workspace: Workspace, request: SweepRequest) -> Path | None:
     if request.model:
-        return Registry(workspace).resolve(request.model)
+        return Registry(workspace).kept(request.model)
     return workspace.root / base if (base := request.like and request.like.plan.base) else None
 
 
@@ -98,9 +104,7 @@ def _space(request: SweepRequest, model: Path | None) -> Space:
     check_training(config.settings)
     objective = config.settings.objective.name
     if model:
-        loaded = LanguageModel(model, "cpu", compile=False)
-        loaded.settings(**config.given_in("decode"))
-        objective = loaded.config.objective
+        objective = check_model(model, config.given_in("decode")).objective
     elif "threshold" not in OBJECTIVES[objective].modes:
         raise UserError(
             "A sweep searches CARD's settings, and trains the baseline anyway. For it alone, use `card train`."

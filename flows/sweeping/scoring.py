@@ -5,7 +5,7 @@ import math
 from card.data.corpus import Tokens
 from card.data.tokenizer import Tokenizer
 from card.errors import UserError
-from card.metrics.likelihood import score
+from card.metrics.likelihood import LONGEST_SHORT_WINDOW, score
 from card.models.bundle import Bundle
 from card.models.transformer import Transformer
 from card.objectives import OBJECTIVES
@@ -17,7 +17,7 @@ _PARALLEL = DecodeSettings(mode="threshold", block_size=4, max_steps=1)
 
 
 def quality(model: Transformer, tokenizer: Tokenizer, passages: Tokens, settings: DecodeSettings) -> Quality:
-    found = score(model, tokenizer, passages, settings)
+    found = score(model, tokenizer, passages, settings, window=min(model.shape.context, LONGEST_SHORT_WINDOW))
     if not math.isfinite(found.bits_per_byte):
         raise UserError("The model has diverged: its score is not a number. Lower train.learning_rate.")
     return Quality(found.nats.round(4).tolist(), found.bytes.tolist())

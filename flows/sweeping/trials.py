@@ -81,7 +81,7 @@ class DecodingTrial:
         checkpoints = self.study.kept.checkpoints if folder == self.models[place] else []
         settings = self.settings_of(params)
         model = _loaded(folder, settings.compile)
-        model.engine.check(settings)
+        model.engine_for(settings).check(settings)
         return Decoded(
             model=self.study.workspace.stored_path(folder),
             objective=model.config.objective,
@@ -113,13 +113,17 @@ class DecodingTrial:
 
     def _quality(self, folder: Path, settings: DecodeSettings, split: str) -> Quality:
         # Every mode but one has the model's own likelihood, which is then worked out once.
-        scored_as = settings if settings.mode == "threshold" else DecodeSettings(compile=settings.compile)
+        scored_as = (
+            settings
+            if settings.mode == "threshold"
+            else DecodeSettings(compile=settings.compile, precision=settings.precision)
+        )
         return _scored(folder, scored_as, self._corpus, split, self.plan.settings.sweep.scored_tokens)
 
     def _workload(self, model: LanguageModel) -> Workload:
         reference = _loaded(self.models[0], self.plan.settings.decode.compile)
         context = min(each.config.architecture.context for each in (model, reference))
-        return Workload.of(_validation(self._corpus, model.tokenizer), model.tokenizer.start, context, _PROMPTS)
+        return Workload.of(_validation(self._corpus, model.tokenizer), model.tokenizer, context, _PROMPTS)
 
     def _timing(self, model: LanguageModel, settings: DecodeSettings, seconds: float) -> Timing:
         reference, batch_size = (
@@ -128,7 +132,7 @@ class DecodingTrial:
         )
         contenders = [
             Contender(reference.engine, DecodeSettings(mode="single", temperature=1.0), self._workload(reference)),
-            Contender(model.engine, settings, self._workload(model)),
+            Contender(model.engine_for(settings), settings, self._workload(model)),
         ]
         base, own = measure(contenders, seconds, batch_size)
         return Timing(
@@ -146,7 +150,7 @@ class DecodingTrial:
         workload = self._workload(model)
         requests = [workload.requests(replace(settings, seed=seed), [seed])[0] for seed in range(_SAMPLES)]
         with devices.working(model.engine.kernels.device):
-            sequences = model.engine.run(requests)
+            sequences = model.engine_for(settings).run(requests)
         drawn, size = [sequence.generated for sequence in sequences], workload.max_tokens
         text = _validation(self._corpus, model.tokenizer)
         stride = max(1, (len(text) - size) // _PROMPTS)
@@ -167,7 +171,7 @@ class DecodingTrial:
 def _scored(folder: Path, settings: DecodeSettings, corpus: Path, split: str, tokens: int) -> Quality:
     model = _loaded(folder, settings.compile)
     passages = Corpus(corpus).passages(split, tokens, model.tokenizer)
-    return quality(model.engine.kernels.model, model.tokenizer, passages, settings)
+    return quality(model.engine_for(settings).kernels.model, model.tokenizer, passages, settings)
 
 
 @lru_cache(maxsize=3)
@@ -177,4 +181,4 @@ def _validation(corpus: Path, tokenizer: Tokenizer) -> Tokens:
 
 @lru_cache(maxsize=3)
 def _loaded(folder: Path, compile: bool | None) -> LanguageModel:
-    return LanguageModel(folder, compile=compile is not False)
+    return LanguageModel(folder, compile=compile is not False, precision="auto")

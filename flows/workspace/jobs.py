@@ -33,6 +33,11 @@ class Plan:
     bar: tuple[float, float] | None = None
 
     @property
+    def source(self) -> str | None:
+        """The model whose weights it starts from, if any."""
+        return self.base or self.settings.train.init
+
+    @property
     def corpus_label(self) -> str:
         """As `name/version`."""
         return self.corpus.removeprefix("corpora/")

@@ -10,7 +10,8 @@ from typing import Any
 from card.errors import UserError, nearest
 from card.models import config as model_config
 from card.models.config import ModelConfig
-from card.records import read_record, staged, write_record
+from card.pretrained.locate import is_converted, is_hub_name, model_folder
+from card.records import read_record, record_text, staged, write_record
 from flows.workspace import Workspace, checked_name, content_hash, is_name
 from flows.workspace.locks import locked
 from flows.workspace.provenance import now
@@ -49,7 +50,7 @@ class Registry:
     def store(self, source: Path, decode: dict[str, Any]) -> Path:
         """An immutable copy of the model in `source` that carries `decode`, named by its content."""
         config = replace(ModelConfig.read(source), decode=decode)
-        folder = self.workspace.models / _content_name(source, config)
+        folder = self.workspace.models / _content_name(source, record_text(asdict(config)).encode())
         if not folder.exists():
             with staged(folder) as draft:
                 _copy_model(source, config, draft)
@@ -61,8 +62,8 @@ class Registry:
     @staticmethod
     def is_stored(folder: Path) -> bool:
         """Whether `store` made it. A folder that someone else put among the models is not ours to remove."""
-        with suppress(UserError, TypeError, KeyError):
-            return folder.name == _content_name(folder, ModelConfig.read(folder))
+        with suppress(OSError):
+            return folder.name == _content_name(folder, (folder / model_config.FILE_NAME).read_bytes())
         return False
 
     def locked(self) -> AbstractContextManager[None]:
@@ -99,7 +100,7 @@ class Registry:
         return restored
 
     def resolve(self, model: str) -> Path:
-        """The folder that MODEL means: an alias, a run's name, or a path."""
+        """The folder that MODEL means: an alias, a run's name, a path, or a Hugging Face name."""
         history = self.history()
         if model in history:
             return self.workspace.models / history[model][-1].model
@@ -110,10 +111,8 @@ class Registry:
                 )
                 raise UserError(f"The run {model} has no model, as it is {cause}.")
             return run.model
-        if Path(model).is_dir():
-            return Path(model).resolve()
-        if Path(model).is_file():
-            raise UserError(f"{model} is a file. Give the model's folder.")
+        if Path(model).exists() or is_hub_name(model):
+            return model_folder(model)
         if is_name(model) and Study(self.workspace, model).exists:
             raise UserError(
                 f"{model} is a study, not a model. `card promote {model}` makes its choice the model {BEST}."
@@ -121,6 +120,13 @@ class Registry:
         known = [*history, *(run.name for run in Run.all(self.workspace) if run.model.exists())]
         advice = nearest(model, known) if known and model != BEST else "Make one with `card run`."
         raise UserError(f"{model!r} is not a model folder, nor a run or alias in {self.workspace.root}. {advice}")
+
+    def kept(self, model: str) -> Path:
+        """As `resolve`, for a job. A pretrained model is stored in the workspace, where every node finds it later."""
+        if not is_converted(folder := self.resolve(model)):
+            return folder
+        with self.locked():
+            return self.store(folder, ModelConfig.read(folder).decode)
 
     def corpus_of(self, model: str) -> str | None:
         """The folder of the corpus that MODEL was trained or swept on, if this workspace knows it."""
@@ -148,5 +154,5 @@ def _files_beside_config(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.is_file() and path.name != model_config.FILE_NAME)
 
 
-def _content_name(folder: Path, config: ModelConfig) -> str:
-    return hashlib.sha256(f"{config}{content_hash(_files_beside_config(folder))}".encode()).hexdigest()[:12]
+def _content_name(folder: Path, config: bytes) -> str:
+    return hashlib.sha256(config + content_hash(_files_beside_config(folder)).encode()).hexdigest()[:12]

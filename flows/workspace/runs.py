@@ -24,7 +24,7 @@ class Run(Job):
     @classmethod
     def twins(cls, workspace: Workspace, plan: Plan) -> Iterator["Run"]:
         """The complete runs that did what `plan` would, oldest first."""
-        if plan.base is None or (workspace.root / plan.base).exists():
+        if plan.source is None or (workspace.root / plan.source).exists():
             wanted = _fingerprint(workspace, plan)
             for run in cls.all(workspace):
                 if (run.result or {}).get("fingerprint") == wanted and run.complete:
@@ -74,7 +74,7 @@ def _fingerprint(workspace: Workspace, plan: Plan) -> str:
         plan.short and settings.sweep.scored_tokens,
         # A corpus's folder is named by the hash of its text and tokenizer.
         Path(plan.corpus).name,
-        plan.base and content_hash(sorted((workspace.root / plan.base).glob("*.safetensors"))),
+        plan.source and content_hash(sorted((workspace.root / plan.source).glob("*.safetensors"))),
         training_code_hash(),
         version("torch"),
     ]

@@ -9,10 +9,10 @@ import torch
 
 import card
 from card import hardware
-from card.decoding.engine import Engine
+from card.decoding.engine import Engine, cache_bytes_for
 from card.decoding.request import Request
 from card.errors import UserError
-from card.models.linear import packable
+from card.models.linear import has_fbgemm
 from card.settings import DecodeSettings
 from tests.models import random_bundle
 
@@ -172,11 +172,8 @@ def assert_same_texts(engine, reference):
     assert [engine.run([request])[0].generated for request in requests] == expected
 
 
-@pytest.mark.skipif(
-    not hardware.can_compile() or not packable(random_bundle(6).transformer), reason="needs g++ and fbgemm"
-)
-def test_native_code_gives_the_same_texts_and_is_cached(tmp_path, monkeypatch):
-    monkeypatch.setenv("CARD_CACHE", str(tmp_path))
+@pytest.mark.skipif(not hardware.can_compile() or not has_fbgemm(), reason="needs g++ and fbgemm")
+def test_native_code_gives_the_same_texts_and_is_cached(kernel_cache, monkeypatch):
     bundle = random_bundle(6, context=128)
     assert not Engine(bundle).kernels.compiled
     engine = Engine(bundle, compile=True)
@@ -232,3 +229,27 @@ def test_a_model_refuses_what_it_cannot_do_and_still_decodes_exactly(settings, c
 def test_a_value_of_the_wrong_type_is_a_user_error(model, mistake):
     with pytest.raises(UserError, match=r"must be|stop strings"):
         model.generate(**mistake)
+
+
+@pytest.mark.parametrize("mode", ["single", "exact", "threshold"])
+@pytest.mark.parametrize("cache_tokens", [None, 2400])
+def test_a_cache_that_grows_or_is_given_up_changes_no_text(mode, cache_tokens, monkeypatch):
+    monkeypatch.setattr("card.decoding.lane._KEPT_BYTES", 0)
+    bundle = random_bundle(6, context=1024)
+    bound = cache_tokens and cache_bytes_for(bundle.config.architecture, cache_tokens)
+    engine, block = Engine(bundle, False, cache_bytes=bound), {"block_size": 8, "max_steps": 2}
+    requests = [
+        Request((0, 1, 2) * (70 + seed), 30 + 80 * seed, DecodeSettings(mode, seed=seed, **block), fixed_length=True)
+        for seed in range(6)
+    ]
+    sequences, sizes, restarts = [engine.accept(request) for request in requests], [], set()
+    for sequence in sequences:
+        engine.submit(sequence)
+    while not all(sequence.finish_reason for sequence in sequences):
+        engine.step()
+        sizes.append(sum(lane._store.nbytes for lane in engine._lanes.values()))
+        restarts |= {sequence for sequence in engine._waiting if sequence.generated}
+    assert bool(restarts) == bool(bound)
+    assert sizes[-1] == 0 < max(sizes) <= (bound or max(sizes))
+    monkeypatch.setattr("card.decoding.sequence._ROOM_STEP", 1024)
+    assert [each.generated for each in sequences] == [each.generated for each in Engine(bundle, False).run(requests)]

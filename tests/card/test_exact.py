@@ -15,9 +15,9 @@ from card.decoding import graphs, sampling
 from card.decoding.engine import Engine
 from card.decoding.planner import Planner
 from card.decoding.request import Request
-from card.models.draft_head import clues_at
+from card.models.clues import clues_at
 from card.settings import DecodeSettings
-from tests.models import random_bundle
+from tests.models import random_bundle, with_shortlist_head
 
 SOURCES = ["head", "copy", "masks"]
 SAMPLINGS = [
@@ -65,9 +65,10 @@ def test_truncation_agrees_with_transformers(temperature, top_k, top_p, seed):
     torch.testing.assert_close(sampling.probabilities(ours, heat)[0], expected, atol=1e-5, rtol=1e-4)
 
 
-def fit_to_the_model(own, **decode):
+def fit_to_the_model(own, shortlist=None, **decode):
     """The p-value of 2,000 unseeded four-token samples under the model's enumerated distribution."""
     bundle = random_bundle(4, sharpness=1)
+    bundle = with_shortlist_head(bundle, shortlist) if shortlist else bundle
     texts = torch.tensor([PROMPT + text for text in itertools.product(range(4), repeat=4)])
     logits = bundle.transformer.output(bundle.transformer(texts))[:, -5:-1].flatten(0, 1)
     shares = reference_shares(logits, **own).gather(1, texts[:, -4:].reshape(-1, 1)).view(-1, 4).double().prod(1)
@@ -85,6 +86,11 @@ def fit_to_the_model(own, **decode):
 @pytest.mark.parametrize("decode", [{"mode": "single"}, *({"drafts": each, "draft_length": 2} for each in SOURCES)])
 def test_unseeded_samples_have_the_models_distribution(own, decode):
     assert fit_to_the_model(own, **decode) > 0.001
+
+
+@pytest.mark.parametrize("own", SAMPLINGS)
+def test_a_head_that_scores_only_some_tokens_keeps_that_distribution(own):
+    assert fit_to_the_model(own, shortlist=2, drafts="head", draft_length=2) > 0.001
 
 
 @pytest.mark.parametrize("fault", ["lenient", "no residual"])

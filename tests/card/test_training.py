@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from card.data.batches import Batches
 from card.data.corpus import Corpus
 from card.data.splits import SplitPlan
 from card.decoding.engine import Engine
@@ -115,11 +116,15 @@ def test_orthogonalize_keeps_directions_and_levels_the_spectrum(shape):
     assert (spectrum - torch.eye(16)).abs().max() < 0.35
 
 
-def test_adapting_teaches_the_head_and_leaves_the_model_alone(pretrain, corpus, tmp_path):
+@pytest.mark.parametrize("large", [False, True])
+def test_adapting_teaches_the_head_and_leaves_the_model_alone(pretrain, corpus, tmp_path, monkeypatch, large):
     base, _ = pretrain("base")
+    if large:
+        monkeypatch.setattr(jobs, "_SHORTLIST", 200)
+        monkeypatch.setattr("card.models.config._SMALL_WEIGHTS", 0)
     base.transformer.requires_grad_(False)
     before = [weight.clone() for weight in base.transformer.parameters()]
-    workload = Workload.of(corpus.tokens("test"), base.tokenizer.start, 128, 16)
+    workload = Workload.of(corpus.tokens("test"), base.tokenizer, 128, 16)
 
     def acceptance(steps):
         adapted, _ = jobs.adapt(base, SMOKE.with_budget(steps=steps), corpus, tmp_path)
@@ -129,6 +134,26 @@ def test_adapting_teaches_the_head_and_leaves_the_model_alone(pretrain, corpus, 
 
     assert acceptance(1) + 0.15 < acceptance(80)
     assert all(map(torch.equal, before, base.transformer.parameters()))
+
+
+@given(st.integers(1, 9), st.integers(0, 99))
+def test_echoed_windows_keep_their_row_and_are_new_at_a_steady_pace(batch_size, seed):
+    batches = Batches(np.arange(10**5), 8, batch_size, seed, echoes=3)
+    firsts = np.array([batches[step][:, 0] for step in range(420)])
+    for start in firsts[210:270].ravel():
+        steps, rows = np.nonzero(firsts == start)
+        assert (len(steps), len(set(rows))) == (3, 1) or steps[0] < 200
+    assert batch_size * 140 <= len(np.unique(firsts)) <= batch_size * 141
+
+
+def test_the_frozen_model_reads_each_window_once(pretrain, corpus, tmp_path, monkeypatch):
+    base, read = pretrain("base", SMOKE.with_budget(steps=1))[0], []
+    monkeypatch.setattr("card.models.config._SMALL_WEIGHTS", 0)
+    base.transformer.requires_grad_(False).register_forward_pre_hook(lambda _, given: read.extend(given[0].tolist()))
+    jobs.adapt(
+        base, SMOKE.with_budget(steps=300).changed({"model.context": 16, "train.batch_size": 3}), corpus, tmp_path
+    )
+    assert 300 <= len(read) <= 303
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
