@@ -145,7 +145,7 @@ class Engine:
     def _admit(self, rows: int) -> None:
         """Short prompts start at once, up to `rows` tokens in all. The others wait for `_read`, and hold up none."""
         joining: dict[Lane, list[Sequence]] = defaultdict(list)
-        room, longest = self.max_batch - self.running, min(rows, PROMPT_ROWS)
+        room, longest = self.max_batch - self.running, min(rows, PROMPT_ROWS, self.kernels.longest_piece)
         placed = self._placed() if self._bounded else []
         while self._waiting and room > 0 and rows > 0:
             if (sequence := self._waiting.popleft()).finish_reason is not None:
@@ -166,7 +166,7 @@ class Engine:
         read: dict[Lane, dict[Sequence, Tensor]] = defaultdict(dict)
         while self._readers and rows > 0:
             if (sequence := (reader := self._readers[0]).sequence).finish_reason is None:
-                rows -= reader.advance(min(rows, PROMPT_ROWS))
+                rows -= reader.advance(min(rows, PROMPT_ROWS, self.kernels.longest_piece))
             if sequence.finish_reason is None and reader.done:
                 read[self._lane(sequence.settings)][sequence] = reader.store
             if sequence.finish_reason is not None or reader.done:

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from card import hardware
-from card.decoding import graphs, native
+from card.decoding import graphs, native, stages
 from card.decoding.cuda_graphs import CudaGraphs
-from card.decoding.stages import StagedTransformer
 from card.models.bundle import Bundle
 from card.models.linear import SerialLinear, has_fbgemm
 from card.models.precision import kernels_on, packed, resolved
@@ -23,6 +22,10 @@ _NATIVE_BLOCK_WORK = 100_000_000
 _BLOCK_PASSES_WORTH_A_BUILD = 160_000
 # A wider head drafts sooner on every core, uncompiled.
 _WIDEST_NATIVE_HEAD = 1024
+# Attention in loops holds every score, so under int8 a prompt is read in pieces of this many tokens.
+_INT8_PIECE = 128
+# A span that ends within a vector would be summed in another order.
+_INT8_SPAN_STEP = 16
 # A CUDA graph holds fixed shapes, so spans are rounded up to keep the graphs few.
 _CUDA_SPAN_STEP = 128
 
@@ -49,6 +52,9 @@ class Kernels:
             drafting = packed(head, kernels[resolved("auto", head)])
             self._graphs["draft"] = graphs.Draft(drafting, head.borrowed(self.model))
         self._native_rows, self._eager_passes = 0, 0
+        self.longest_piece, self.span_step = (
+            (_INT8_PIECE, _INT8_SPAN_STEP) if self.precision == "int8" else (sys.maxsize, 1)
+        )
         self._may_compile = compile is not False and on_cpu and has_fbgemm()
         self.span = lru_cache(maxsize=4096)(self._span)
         self.every_row = lru_cache(maxsize=1024)(self._every_row)
@@ -80,7 +86,9 @@ class Kernels:
             self._graphs["forward"] = bind["forward"](graphs.Forward(whole))
             self._native_rows = _NATIVE_BLOCK_WORK // self.shape.block_weights
         else:
-            self._graphs["forward"] = graphs.Forward(StagedTransformer(self.model, lambda name, each: bind[name](each)))
+            self._graphs["forward"] = graphs.Forward(
+                stages.StagedTransformer(self.model, lambda name, each: bind[name](each))
+            )
             self._native_rows = sys.maxsize
 
     def __getitem__(self, name: str) -> native.Graph:
@@ -102,8 +110,7 @@ class Kernels:
         return made.to(self.device, non_blocking=True) if self.device.type == "cuda" else made
 
     def _span(self, length: int, capacity: int) -> Tensor:
-        if self.device.type == "cuda":
-            length += -length % _CUDA_SPAN_STEP
+        length += -length % (_CUDA_SPAN_STEP if self.device.type == "cuda" else self.span_step)
         return self._columns[: min(length, capacity)]
 
     @cached_property
@@ -115,7 +122,7 @@ class Kernels:
 
     @cached_property
     def _builds(self) -> dict[str, native.Build]:
-        passes = ["forward"] if self._whole else ["enter", "attend", "gate"]
+        passes = ["forward"] if self._whole else stages.graphs_for(self.precision == "int8")
         builds = [native.Build(name, self.shape, int8=self.precision == "int8") for name in passes]
         builds += [native.Build(name, self.shape.vocab_size) for name in ("verify", "sample")]
         if self._head and self.shape.width <= _WIDEST_NATIVE_HEAD:

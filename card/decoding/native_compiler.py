@@ -22,6 +22,8 @@ from card.records import staged
 _BATCH, _ROWS, _WANTED, _SPAN, _CAPACITY, _WIDTH = 3, 6, 4, 37, 65, 48
 # At these sizes, waking a second thread costs more than it saves.
 _OPTIONS = {"cpp.threads": 1, "cpp.enable_floating_point_contract_flag": "fast"}
+# A larger model's attention is worth every core. The number only tells the compiler how finely to split its loops.
+_THREADED = {"cpp.threads": 16, "cpp.dynamic_threads": True}
 _Input = tuple[Tensor, Sequence[int]]
 
 
@@ -33,10 +35,13 @@ def _stage_example(build: Build, shape: Architecture) -> tuple[nn.Module, list[_
     def floats(*size: int) -> _Input:
         return torch.zeros(_BATCH, _ROWS, *size), [0, 1]
 
-    block = packed(Block(shape).requires_grad_(False), Int8Linear if build.int8 else HalfLinear)
-    module, scale = next(each for name, each, _ in stages.stages_of(block) if name == build.graph), [floats(1)]
+    block = packed(Block(shape), Int8Linear if build.int8 else HalfLinear)
+    module, scale = (
+        next(each for name, each, _ in stages.stages_of(block, build.graph == "attend") if name == build.graph),
+        [floats(1)],
+    )
     inputs = [floats(shape.width), floats(shape.width)] if build.graph == "enter" else [floats(2 * shape.feed_forward)]
-    if build.graph == "attend":
+    if build.graph.startswith("attend"):
         store = torch.zeros(_BATCH, shape.layers, 2, shape.kv_heads, _CAPACITY, shape.head_width), [0, 4]
         mask = torch.ones(_BATCH, 1, _ROWS, _SPAN, dtype=torch.bool), [0, 2, 3]
         layer = torch.zeros(stages.FIRST_LAYER + shape.layers - 1), [0] * (shape.layers > 1)
@@ -56,7 +61,7 @@ def _example(build: Build) -> tuple[nn.Module, list[_Input]]:
         store = model.new_cache_store(_BATCH, _CAPACITY), [0, 4]
         span = _integers(_SPAN, dtype=torch.int32)
         inputs = [store, _integers(_BATCH, _ROWS), _integers(_BATCH, 1), _integers(_BATCH, _WANTED), span]
-        return graphs.Forward(model), inputs
+        return packed(graphs.Forward(model), SerialLinear), inputs
     if isinstance(shape, HeadShape):
         head = head_of(shape)
         lender = SimpleNamespace(
@@ -66,7 +71,7 @@ def _example(build: Build) -> tuple[nn.Module, list[_Input]]:
         state, text = (torch.zeros(_BATCH, 1, shape.width), [0]), _integers(_BATCH, _CAPACITY, dtype=torch.int32)
         q = torch.ones(_BATCH, _ROWS, shape.vocab_size), [0, 1]
         inputs = [state, text, _integers(_BATCH, _ROWS), q, _integers(_BATCH, 1), *sampling]
-        return graphs.Draft(head, head.borrowed(lender)), inputs
+        return packed(graphs.Draft(head, head.borrowed(lender)), SerialLinear), inputs
     scores = [(torch.zeros(_BATCH, _ROWS, shape), [0, 1]), _integers(_BATCH, _ROWS)]
     if build.graph == "sample":
         return graphs.Sample(), [*scores, *sampling]
@@ -76,7 +81,6 @@ def _example(build: Build) -> tuple[nn.Module, list[_Input]]:
 
 def compile_graph(build: Build) -> None:
     module, inputs = _example(build)
-    module = packed(module.requires_grad_(False), SerialLinear)
     weights = weights_of(module)
 
     class WeightsAsArguments(nn.Module):
@@ -88,9 +92,10 @@ def compile_graph(build: Build) -> None:
         (list(weights.values()), [tensor for tensor, _ in inputs]),
         dynamic_shapes=([None] * len(weights), [dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for _, axes in inputs]),
     )
+    options = _OPTIONS | (_THREADED if build.graph == "attend" else {})
     with staged(build.path) as draft:
         package = draft.with_suffix(".pt2")
-        torch._inductor.aoti_compile_and_package(program, package_path=str(package), inductor_configs=dict(_OPTIONS))
+        torch._inductor.aoti_compile_and_package(program, package_path=str(package), inductor_configs=options)
         package.rename(draft)
 
 

@@ -26,7 +26,8 @@ class Reader:
 
     @cached_property
     def store(self) -> Tensor:
-        return self.kernels.model.new_cache_store(1, len(self.sequence.tokens))
+        length = len(self.sequence.tokens)
+        return self.kernels.model.new_cache_store(1, length + -length % self.kernels.span_step)
 
     @property
     def done(self) -> bool:

@@ -5,6 +5,7 @@ product and readies the next one's rows. Under int8 the rows' scales follow each
 """
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -44,15 +45,15 @@ class Enter(_Stage):
 
 
 class Attend(_Stage):
-    def __init__(self, attention: Attention) -> None:
+    def __init__(self, attention: Attention, looped: bool) -> None:
         super().__init__(attention.out)
-        self.attention = attention
+        self.attention, self.looped = attention, looped
 
     def forward(
         self, store: Tensor, columns: Tensor, rotation: Tensor, mask: Tensor, layer: Tensor, qkv: Tensor, *scale: Tensor
     ) -> tuple[Tensor, ...]:
         cache, number = Cache(store, columns, mask.size(-1)), layer.size(0) - FIRST_LAYER
-        return self.readied(self.attention.mixed(_scaled(qkv, scale), rotation, mask, cache, number, looped=False))
+        return self.readied(self.attention.mixed(_scaled(qkv, scale), rotation, mask, cache, number, self.looped))
 
 
 class Gate(_Stage):
@@ -60,15 +61,20 @@ class Gate(_Stage):
         return self.readied(gated(_scaled(gate_up, scale)))
 
 
-def stages_of(block: Any) -> list[tuple[str, nn.Module, Any]]:
+def stages_of(block: Any, looped: bool) -> list[tuple[str, nn.Module, Any]]:
     """In order: each stage's graph, its module, and the layer whose product follows it."""
     attention, feed_forward = block.attention, block.feed_forward
     return [
         ("enter", Enter(block.attention_norm, attention.qkv), attention.qkv),
-        ("attend", Attend(attention), attention.out),
+        ("attend" if looped else "attend_many", Attend(attention, looped), attention.out),
         ("enter", Enter(block.feed_forward_norm, feed_forward.gate_up), feed_forward.gate_up),
         ("gate", Gate(feed_forward.out), feed_forward.out),
     ]
+
+
+def graphs_for(int8: bool) -> list[str]:
+    """Int8 attends in loops alone, so that a row's result does not depend on how a prompt is cut into passes."""
+    return ["attend", "enter", "gate", *["attend_many"] * (not int8)]
 
 
 class StagedTransformer:
@@ -77,18 +83,20 @@ class StagedTransformer:
     def __init__(self, model: Transformer, bind: Callable[[str, nn.Module], Stage]) -> None:
         self._model, self.shape, self.output = model, model.shape, model.output
         self._scales = hasattr(model.output, "rows")
-        self._blocks: list[list[Any]] = [
-            [
-                torch.empty(FIRST_LAYER + number),
-                *(step for name, stage, linear in stages_of(block) for step in (bind(name, stage), linear.product)),
-            ]
-            for number, block in enumerate(model.blocks)
-        ]
+
+        def steps(number: int, looped: bool) -> list[Any]:
+            pairs = [(bind(name, stage), then.product) for name, stage, then in stages_of(model.blocks[number], looped)]
+            return [torch.empty(FIRST_LAYER + number), *chain(*pairs)]
+
+        self._looped = [steps(number, True) for number in range(model.shape.layers)]
+        self._many = self._looped if self._scales else [steps(number, False) for number in range(model.shape.layers)]
 
     def __call__(self, tokens: Tensor, positions: Tensor, mask: Tensor, cache: Cache) -> Tensor:
         x, places = self._model.embedding(tokens), (cache.store, cache.columns, self._model.rotations[positions], mask)
         product, scale = torch.zeros_like(x), [x.new_ones(*tokens.shape, 1)] * self._scales
-        for layer, enter, qkv, attend, out, go_on, gate_up, gate, down in self._blocks:
+        # For one row of each sequence, attention in plain loops beats SDPA.
+        blocks = self._looped if tokens.size(1) == 1 else self._many
+        for layer, enter, qkv, attend, out, go_on, gate_up, gate, down in blocks:
             x, rows, *scale = enter(x, product, *scale)
             rows, *scale = attend(*places, layer, qkv(rows), *scale)
             x, rows, *scale = go_on(x, out(rows), *scale)

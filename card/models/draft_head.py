@@ -61,6 +61,7 @@ class ShortlistHead(nn.Module):
     mean_token: Tensor
     mean_state: Tensor
     state_spread: Tensor
+    tied: Tensor
 
     def __init__(self, shape: HeadShape) -> None:
         super().__init__()
@@ -69,6 +70,7 @@ class ShortlistHead(nn.Module):
         self.register_buffer("slots", torch.zeros(shape.vocab_size, dtype=torch.int64))
         for name in "mean_token", "mean_state", "state_spread":
             self.register_buffer(name, torch.ones(shape.width))
+        self.register_buffer("tied", torch.zeros(1))
         self.output = nn.Linear(shape.width, self.size, bias=False).requires_grad_(False)
         self.match_embedding, self.trust_embedding = (
             nn.Embedding(2 * LONGEST_MATCH + 2, shape.width) for _ in range(2)
@@ -86,6 +88,7 @@ class ShortlistHead(nn.Module):
         self.slots.fill_(self.size)[self.frequent] = torch.arange(self.size, device=self.slots.device)
         self.output.weight.copy_(model.output.weight[self.frequent] - model.output.weight.mean(0))
         self.mean_token.copy_(model.embedding.weight.mean(0))
+        self.tied.fill_(model.shape.tied)
         self.mean_state.copy_(states.mean(0))
         self.state_spread.copy_(states.std(0).clamp(min=1e-3))
 
@@ -112,7 +115,8 @@ class ShortlistHead(nn.Module):
         x = x + self.match_embedding(kind)
         x = self.mean_state + self.state_spread * self.norm(x + self.feed_forward(self.feed_forward_norm(x)))
         trust = (x * self.trust_embedding(kind)).mean(-1, keepdim=True) * found
-        logits = self.with_last_slot(self.output(x).float(), (x * copied).sum(-1), clues)
+        # A rare token's row of the output matrix is at hand only where it is the token's embedding.
+        logits = self.with_last_slot(self.output(x).float(), (x * copied).sum(-1) * self.tied, clues)
         return x, logits.scatter_add(-1, self.slots[clues.copied][..., None], trust.float())
 
 

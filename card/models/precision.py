@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from card import hardware
 from card.errors import UserError
-from card.models.linear import FullLinear, HalfLinear, Int8Linear, Linear, PlainLinear, has_fbgemm
+from card.models.linear import FullLinear, HalfLinear, Int8Linear, PlainLinear, has_fbgemm
 from card.models.transformer import TokenEmbedding
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -58,8 +58,6 @@ def packed(module: Module, kernel: Kernel) -> Module:
     for layer in module.modules():
         if isinstance(layer, nn.Linear):
             copies[id(layer)] = kernel(layer.weight.detach())
-        elif isinstance(layer, Linear):
-            copies[id(layer)] = layer
         else:
             for weight in layer.parameters(recurse=False):
                 dtype = weight.dtype if isinstance(layer, TokenEmbedding) else torch.float32

@@ -19,10 +19,10 @@ from card.settings import Settings
 from card.training.loop import TrainingSummary, train
 
 _PAIRS = 16_381
-_UNROLLED_STEPS = 3
 _SHORTLIST, _COUNTED_TOKENS, _SURVEYED_WINDOWS = 4096, 2**25, 8
 # A larger model's hidden states cost more than the head's step on them, so they serve several steps.
 _ECHOES = 3
+_UNROLLED_STEPS = {DraftHead: 3, ShortlistHead: 2}
 
 
 def pretrain(
@@ -66,7 +66,8 @@ def adapt(base: Bundle, settings: Settings, corpus: Corpus, folder: Path) -> tup
     require_window(len(tokens), windows.context)
     torch.manual_seed(settings.train.seed)
     head = _new_head(base.transformer, tokens, windows.context)
-    task = draft.task(base.transformer, _UNROLLED_STEPS, settings.train.batch_size, 1 if shape.small else _ECHOES)
+    depth, echoes = _UNROLLED_STEPS[type(head)], 1 if shape.small else _ECHOES
+    task = draft.task(base.transformer, depth, settings.train.batch_size, echoes)
     summary = train(head, task, tokens, windows, replace(settings.train, init=None), folder)
     return replace(base, config=replace(base.config, draft_head=head.shape), head=head), summary
 

@@ -6,7 +6,6 @@ from typing import Any
 import flows.train
 from card.errors import UserError
 from card.models.config import ModelConfig
-from card.settings import TrainSettings
 from flows.cli.inputs import inputs
 from flows.cli.report import Report, next_command
 from flows.initial_model import with_initial_model
@@ -17,8 +16,9 @@ from flows.workspace.registry import Registry
 from flows.workspace.runs import Run
 
 _BENCH_SECONDS = 2.0
-# The default preset's budget suits its own tiny model.
-_LARGE_HEAD_SECONDS, _LARGE_HEAD_EPOCHS = 1800, 6
+# The default preset suits its own tiny model. These take its place for a larger one.
+_LARGE_HEAD_BUDGET = {"max_seconds": 1800, "epochs": 12}
+_LARGE_HEAD_STEPS = {"train.learning_rate": 0.04, "train.batch_size": 6}
 
 
 def train(args: Namespace) -> Report:
@@ -41,9 +41,9 @@ def adapt(args: Namespace) -> Report:
         raise UserError("train.init has no effect on a draft head. Use it with `card train`.")
     flows.train.check_training(config.settings)
     shape = ModelConfig.read(Registry(workspace).resolve(args.model)).architecture
+    if not (shape.small or args.preset):
+        _, config = inputs(args, config.settings.with_budget(**_LARGE_HEAD_BUDGET).changed(_LARGE_HEAD_STEPS))
     settings = config.settings.changed({"model.context": min(config.settings.model.context, shape.context)})
-    if not (shape.small or args.preset or config.given_in("train").keys() & set(TrainSettings.BUDGETS)):
-        settings = settings.with_budget(max_seconds=_LARGE_HEAD_SECONDS, epochs=_LARGE_HEAD_EPOCHS)
     corpus = prepare(workspace, args.text, config, settings.model.context)
     plan = flows.train.plan_for(workspace, settings, corpus, Registry(workspace).kept(args.model))
     run = _trained(args, workspace, plan, f"{corpus.folder.parent.name}-head")
