@@ -77,7 +77,7 @@ class Contest:
 def agreement(contest: Contest) -> None:
     """Likelihood over the same windows in a plain loop, and what each precision costs."""
     ours, window = contest.ours, contest.args.window
-    header("Text", "Tokens", "transformers, bits/byte", *FILES, "Cost of int8", "Largest gap in logits")
+    header("Text", "Tokens", "transformers, bits/byte", *contest.args.precisions, "Largest gap in logits")
     for path in contest.args.texts:
         text = next(iter(Documents(path)))[: contest.args.characters]
         tokens = torch.tensor([ours.tokenizer.start, *contest.tokenizer(text, add_special_tokens=False).input_ids])
@@ -86,11 +86,15 @@ def agreement(contest: Contest) -> None:
             F.cross_entropy(contest.theirs(w[None, :-1]).logits[0], w[1:], reduction="sum").item() for w in windows
         )
         stream = token_stream([text], ours.tokenizer)
-        own = {each: ours.score_tokens(stream, window=window, precision=each).bits_per_byte for each in FILES}
+        own = {
+            each: ours.score_tokens(stream, window=window, precision=each).bits_per_byte
+            for each in contest.args.precisions
+        }
         model, first = ours.engine_for(ours.settings(precision="fp32")).kernels.model, tokens[None, 1:257]
         gap = (model.output(model(first)) - contest.theirs(first).logits).abs().max()
-        scores = (f"{each:.6f}" for each in (nats / math.log(2) / len(text.encode()), *own.values()))
-        row(path.name, f"{len(tokens) - 1:,}", *scores, f"{own['int8'] / own['fp32'] - 1:.2%}", f"{gap:.1e}")
+        plain = nats / math.log(2) / len(text.encode())
+        scores = (f"{each:.6f} ({each / plain - 1:+.2%})" for each in own.values())
+        row(path.name, f"{len(tokens) - 1:,}", f"{plain:.6f}", *scores, f"{gap:.1e}")
 
 
 def speed(contest: Contest) -> None:

@@ -25,7 +25,11 @@ class Scheme:
 
 
 def _byte_level(spelling: str) -> bytes:
-    return b"".join(bytes([_BYTE_OF[each]]) if each in _BYTE_OF else each.encode() for each in spelling)
+    try:
+        return bytes(map(_BYTE_OF.__getitem__, spelling))
+    except KeyError:
+        # As in `tokenizers`, a spelling outside the alphabet stands for itself.
+        return spelling.encode()
 
 
 def _sentencepiece(spelling: str) -> bytes:

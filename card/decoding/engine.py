@@ -24,7 +24,8 @@ from card.settings import DecodeSettings
 MAX_BATCH = 64
 # What a step may spend on prompts while other sequences wait for their turn: some 30 ms of a core or a GPU.
 _PROMPT_FLOPS = {"cpu": 3e9, "cuda": 3e12}
-_FEWEST_PROMPT_ROWS, _IDLE_FACTOR = 32, 32
+# With fewer rows than these, much of a pass goes on reading the weights.
+_FEWEST_PROMPT_ROWS, _IDLE_FACTOR = 128, 32
 _DRAFTERS: dict[str, type[Drafter]] = {"head": HeadDrafter, "copy": CopyDrafter, "masks": MaskDrafter}
 # Each mode has a cache with rows to spare, and holds its old one while it fills a new one.
 _CACHE_SLACK = 4
@@ -65,7 +66,8 @@ class Engine:
         whole = max_batch * shape.context
         self._cache_tokens = whole if cache_bytes is None else cache_bytes // cache_bytes_for(shape, tokens=1)
         self.context, self._bounded = min(shape.context, self._cache_tokens), self._cache_tokens < whole
-        self.prompt_rows = max(_FEWEST_PROMPT_ROWS, int(_PROMPT_FLOPS[self.kernels.device.type] / 2 / shape.weights))
+        affordable = _PROMPT_FLOPS[self.kernels.device.type] / 2 / shape.weights
+        self.prompt_rows, self._idle_rows = (max(_FEWEST_PROMPT_ROWS, int(n * affordable)) for n in (1, _IDLE_FACTOR))
         self._waiting: deque[Sequence] = deque()
         self._readers: deque[Reader] = deque()
         self._lanes: dict[tuple[object, ...], Lane] = {}
@@ -101,7 +103,7 @@ class Engine:
             self._make_room()
         lanes = [lane for lane in self._lanes.values() if lane.sequences]
         if self._waiting or self._readers:
-            rows = self.prompt_rows if lanes else _IDLE_FACTOR * self.prompt_rows
+            rows = self.prompt_rows if lanes else self._idle_rows
             self._admit(rows)
             self._read(rows)
         for lane in lanes:

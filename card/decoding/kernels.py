@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from card import hardware
 from card.decoding import graphs, native, stages
@@ -33,35 +33,31 @@ _CUDA_SPAN_STEP = 128
 class Kernels:
     """With `compile` None, native code is used if it is cached, and built once the model has run for long.
 
-    `model` is the bundle's transformer, packed. Of a larger model nothing else is kept.
+    `model` is the bundle's transformer, packed. Nothing of the original is kept, so its file can be let go.
     """
 
     def __init__(self, bundle: Bundle, compile: bool | None = None, precision: str = "auto") -> None:
         self.shape, self.device = bundle.config.architecture, bundle.transformer.norm.weight.device
         self.precision, kernels = resolved(precision, bundle.transformer), kernels_on(self.device)
         self.model = packed(bundle.transformer, kernels[self.precision])
-        self._head, on_cpu = bundle.head, self.device.type == "cpu"
-        self._whole = bundle.transformer if self.shape.small and self.precision == "fp16" and on_cpu else None
-        # A head that borrows the output matrix is a small model's.
-        self._borrowed = bundle.head and bundle.head.borrowed(
-            self.model if bundle.head.shape.shortlist else bundle.transformer
-        )
-        self._graphs: dict[str, Any] = {"verify": graphs.Verify(), "sample": graphs.Sample()}
-        self._eager_forward: native.Graph = graphs.Forward(self.model)
-        if head := bundle.head:
-            drafting = packed(head, kernels[resolved("auto", head)])
-            self._graphs["draft"] = graphs.Draft(drafting, head.borrowed(self.model))
-        self._native_rows, self._eager_passes = 0, 0
-        self.longest_piece, self.span_step = (
-            (_INT8_PIECE, _INT8_SPAN_STEP) if self.precision == "int8" else (sys.maxsize, 1)
-        )
-        self._may_compile = compile is not False and on_cpu and has_fbgemm()
+        self._int8 = self.precision == "int8"
+        self.longest_piece, self.span_step = (_INT8_PIECE, _INT8_SPAN_STEP) if self._int8 else (sys.maxsize, 1)
         self.span = lru_cache(maxsize=4096)(self._span)
         self.every_row = lru_cache(maxsize=1024)(self._every_row)
+
+        self._eager_forward: native.Graph = graphs.Forward(self.model)
+        self._graphs: dict[str, Any] = {"verify": graphs.Verify(), "sample": graphs.Sample()}
+        if head := bundle.head:
+            self._graphs["draft"] = graphs.Draft(
+                packed(head, kernels[resolved("auto", head)]), head.borrowed(self.model)
+            )
+        self._native_rows, self._eager_passes = 0, 0
+        may_compile = compile is not False and self.device.type == "cpu" and has_fbgemm()
+        self._serial = self._serial_graphs(bundle) if may_compile else {}
         if self.device.type == "cuda":
             self._graphs = {name: CudaGraphs(module) for name, module in self._graphs.items()}
-            self._eager_forward = CudaGraphs(graphs.Forward(self.model), in_place=1)
-        elif self._may_compile and (compile or all(build.path.exists() for build in self._builds.values())):
+            self._eager_forward, self.span_step = CudaGraphs(graphs.Forward(self.model), in_place=1), _CUDA_SPAN_STEP
+        elif may_compile and (compile or self._built):
             self.compile()
 
     @property
@@ -70,26 +66,19 @@ class Kernels:
 
     def compile(self) -> None:
         """Switch to native code, building it first if the cache lacks it."""
-        if self.compiled or not self._may_compile:
+        if self.compiled or not self._serial:
             return
         if hardware.can_compile():
             native.ensure_built(self._builds.values())
-        if not all(build.path.exists() for build in self._builds.values()):
+        if not self._built:
             return
         bind = {name: build.load() for name, build in self._builds.items()}
-        self._graphs |= {name: bind[name](self._graphs[name]) for name in ("verify", "sample")}
-        whole = self._whole and packed(self._whole, SerialLinear)
-        if self._head and self._borrowed and "draft" in bind:
-            borrowed = self._borrowed if self._head.shape.shortlist else packed(self._borrowed, SerialLinear)
-            self._graphs["draft"] = bind["draft"](graphs.Draft(packed(self._head, SerialLinear), borrowed))
-        if whole:
-            self._graphs["forward"] = bind["forward"](graphs.Forward(whole))
+        self._graphs |= {name: bind[name](module) for name, module in self._serial.items()}
+        if "forward" in self._serial:
             self._native_rows = _NATIVE_BLOCK_WORK // self.shape.block_weights
         else:
-            self._graphs["forward"] = graphs.Forward(
-                stages.StagedTransformer(self.model, lambda name, each: bind[name](each))
-            )
-            self._native_rows = sys.maxsize
+            staged = stages.StagedTransformer(self.model, lambda name, stage: bind[name](stage))
+            self._graphs["forward"], self._native_rows = graphs.Forward(staged), sys.maxsize
 
     def __getitem__(self, name: str) -> native.Graph:
         return self._graphs[name]
@@ -110,7 +99,7 @@ class Kernels:
         return made.to(self.device, non_blocking=True) if self.device.type == "cuda" else made
 
     def _span(self, length: int, capacity: int) -> Tensor:
-        length += -length % (_CUDA_SPAN_STEP if self.device.type == "cuda" else self.span_step)
+        length += -length % self.span_step
         return self._columns[: min(length, capacity)]
 
     @cached_property
@@ -120,11 +109,26 @@ class Kernels:
     def _every_row(self, batch: int, rows: int) -> Tensor:
         return torch.arange(rows, device=self.device).repeat(batch, 1)
 
+    def _serial_graphs(self, bundle: Bundle) -> dict[str, Any]:
+        """Those that are compiled whole, to run on one core."""
+        serial = {name: self._graphs[name] for name in ("verify", "sample")}
+        if self.shape.small and self.precision == "fp16":
+            serial["forward"] = graphs.Forward(packed(bundle.transformer, SerialLinear))
+        if (head := bundle.head) and self.shape.width <= _WIDEST_NATIVE_HEAD:
+            lent = head.borrowed(bundle.transformer)
+            borrowed = SerialLinear(lent.weight) if isinstance(lent, nn.Linear) else head.borrowed(self.model)
+            serial["draft"] = graphs.Draft(packed(head, SerialLinear), borrowed)
+        return serial
+
     @cached_property
     def _builds(self) -> dict[str, native.Build]:
-        passes = ["forward"] if self._whole else stages.graphs_for(self.precision == "int8")
-        builds = [native.Build(name, self.shape, int8=self.precision == "int8") for name in passes]
+        passes = ["forward"] if "forward" in self._serial else stages.graphs_for(self._int8)
+        builds = [native.Build(name, self.shape, int8=self._int8) for name in passes]
         builds += [native.Build(name, self.shape.vocab_size) for name in ("verify", "sample")]
-        if self._head and self.shape.width <= _WIDEST_NATIVE_HEAD:
-            builds.append(native.Build("draft", self._head.shape, self.model.embedding.weight.dtype))
+        if draft := self._serial.get("draft"):
+            builds.append(native.Build("draft", draft.head.shape, self.model.embedding.weight.dtype))
         return {build.graph: build for build in builds}
+
+    @property
+    def _built(self) -> bool:
+        return all(build.path.exists() for build in self._builds.values())

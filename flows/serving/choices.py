@@ -51,7 +51,9 @@ class Choice:
             return {"text": text, "logprobs": None}
         notes = [*(update.prompt_notes or []), *update.notes]
         if self._first:
-            self._offset = len(self._tokenizer.decode(self._prompt.tokens[:1]))
+            # A space that the tokenizer puts before the prompt is no part of it.
+            self._offset = len(self._tokenizer.pieces[self._prompt.tokens[0]].decode(errors="replace"))
+            self._offset -= self._tokenizer.scheme.adds_space
         offsets = self._offsets(update.prompt_notes or [])
         if self._first:
             self._offset = len(prompt)
@@ -92,7 +94,7 @@ class Choice:
         """Where each token begins, in characters from the start of the prompt."""
         offsets = []
         for note in notes:
-            offsets.append(self._offset)
+            offsets.append(max(0, self._offset))
             # Every byte but a continuation byte begins a character.
             self._offset += sum(byte >> 6 != 2 for byte in self._tokenizer.pieces[note.token])
         return offsets

@@ -70,6 +70,22 @@ def texts(engine, mode, together):
     return [sequence.generated for batch in batches for sequence in engine.run(batch)]
 
 
+def logits_in_pieces(engine, batch, rows):
+    kernels, tokens = engine.kernels, torch.randint(6, (3, 100), generator=torch.Generator().manual_seed(0))[:batch]
+    store, starts, wanted = (
+        kernels.model.new_cache_store(batch, 128),
+        torch.zeros_like(tokens[:, :1]),
+        kernels.every_row(batch, rows),
+    )
+    pieces = ((at, tokens[:, at : at + rows].contiguous()) for at in range(0, 100, rows))
+    return torch.cat([kernels.forward(store, piece, starts + at, at, wanted)[1][0] for at, piece in pieces])
+
+
+def test_int8_logits_do_not_depend_on_how_rows_share_passes():
+    engine = Engine(random_bundle(6, context=128), False, precision="int8")
+    assert torch.equal(logits_in_pieces(engine, 1, 1), logits_in_pieces(engine, 3, 25))
+
+
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_drafts_and_neighbours_change_no_text_at_any_precision(precision):
     engine = Engine(with_shortlist_head(random_bundle(6), 3), False, precision=precision)
@@ -85,6 +101,7 @@ def test_a_larger_models_compiled_stages_give_the_same_texts(monkeypatch, kernel
         assert compiled.kernels.compiled
         expected = texts(Engine(bundle, False, precision=precision), "single", together=False)
         assert texts(compiled, "exact", together=True) == texts(compiled, "single", together=False) == expected
+    assert torch.equal(logits_in_pieces(compiled, 1, 1), logits_in_pieces(compiled, 3, 25))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -7,13 +7,17 @@ from safetensors.torch import load_file, save_file
 
 import card
 from card.data.chat import chat_tokens
+from card.data.tokenizer import Tokenizer
 from card.errors import UserError
+from card.models.bundle import Bundle
+from card.models.config import ModelConfig
 from card.pretrained.exporter import export
-from tests.models import random_bundle, real_text
+from card.settings import DataSettings
+from tests.models import random_transformer, real_text
 from tests.pretrained import VOCABULARY, edit_json, save_model, their_model
 
 TOKENS = torch.randint(VOCABULARY - 150, (2, 100), generator=torch.Generator().manual_seed(0))
-TEXT = "def naïve(x):\n\treturn '語 🙂'  # the graph"
+TEXT = "def naïve(x):\n\treturn '語 🙂'  # the graph of 2027"
 
 
 def rope(kind, **more):
@@ -60,7 +64,9 @@ def test_logits_match_transformers_on_import_and_after_export(kind, tmp_path):
 
 
 def test_a_model_of_our_own_exports_and_comes_back(tmp_path):
-    random_bundle(context=128).save(tmp_path / "own")
+    merging = Tokenizer.build(DataSettings(vocab_size=VOCABULARY), ["year 2027 " * 99, real_text(9000)])
+    model = random_transformer(merging.vocab_size, context=128)
+    Bundle(ModelConfig(model.shape, "card", merging.start, merging.hash, {}), merging, model).save(tmp_path / "own")
     ours = card.load(tmp_path / "own", compile=False)
     assert export(ours.folder, tmp_path / "out") == "Qwen3ForCausalLM"
     theirs, tokenizer = their_model(tmp_path / "out")
