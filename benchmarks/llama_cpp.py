@@ -60,9 +60,9 @@ def write_gguf(model: Any, tokenizer: Any, kind: str, path: Path) -> Path:
 
 def server(path: Path, options: Sequence[str], slots: int = 1) -> AbstractContextManager[str]:
     sizes = ["--threads", str(torch.get_num_threads()), "--parallel", str(slots), "--ctx-size", str(512 * slots)]
-    return running(
-        ["llama-server", "--model", str(path), *sizes, "--cache-ram", "0", "--log-disable", *options], "/health"
-    )
+    # Its own kernels read a prompt sooner than its BLAS device does.
+    quiet = ["--device", "none", "--cache-ram", "0", "--log-disable"]
+    return running(["llama-server", "--model", str(path), *sizes, *quiet, *options], "/health")
 
 
 def sampling(temperature: float) -> dict[str, Any]:

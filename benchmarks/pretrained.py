@@ -119,7 +119,7 @@ def speed(contest: Contest) -> None:
             *("Exact / one-token", "llama.cpp, tokens/s", "Exact / llama.cpp", "transformers, tokens/s", "Equal texts"),
         )
         for text in contest.texts:
-            for temperature in 0, 0.8:
+            for temperature in contest.args.temperatures:
                 _case(contest, decoders, text, temperature)
 
 
@@ -184,7 +184,13 @@ def serving(contest: Contest) -> None:
                 tokens, seconds = contest.transformers(prompts[chosen][:: len(prompts) // 2 // CLIENTS], 0.8)
                 batched.append(len(tokens) / seconds)
                 theirs = over_http(
-                    peers_address, name, iter(asks[chosen]), CLIENTS, NEW_TOKENS, **llama_cpp.sampling(0.8)
+                    peers_address,
+                    name,
+                    iter(asks[chosen]),
+                    CLIENTS,
+                    NEW_TOKENS,
+                    reconnect=True,
+                    **llama_cpp.sampling(0.8),
                 )
                 peer.append(asyncio.run(theirs)[0])
         ratios = [
@@ -213,6 +219,7 @@ if __name__ == "__main__":
     parser.add_argument("texts", type=Path, nargs="+", help="held-out text files, for prompts and likelihood")
     parser.add_argument("--only", choices=measures, nargs="+", default=list(measures))
     parser.add_argument("--precisions", choices=FILES, nargs="+", default=list(FILES))
+    parser.add_argument("--temperatures", type=float, nargs="+", default=[0, 0.8])
     parser.add_argument("--prompts", type=int, default=6, help="from each text, at each temperature")
     parser.add_argument("--rounds", type=int, default=3, help="of serving")
     parser.add_argument("--characters", type=int, default=60_000, help="of each text, for likelihood")

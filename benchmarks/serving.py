@@ -44,7 +44,9 @@ def in_process(model: LanguageModel, asks: Asks, clients: int, max_tokens: int) 
         running = [each for each in running if not each.finish_reason]
 
 
-async def over_http(address: str, name: str, asks: Asks, clients: int, max_tokens: int, **more: Any) -> Figures:
+async def over_http(
+    address: str, name: str, asks: Asks, clients: int, max_tokens: int, reconnect: bool = False, **more: Any
+) -> Figures:
     waits, counts = [], []
     fields = {"model": name, "max_tokens": max_tokens, "stream": True, "stream_options": {"include_usage": True}}
 
@@ -61,7 +63,8 @@ async def over_http(address: str, name: str, asks: Asks, clients: int, max_token
                         waits.extend([perf_counter() - sent] * (len(events) == 1))
             counts.append(events[-1]["usage"]["completion_tokens"])
 
-    async with aiohttp.ClientSession() as session:
+    # llama-server closes a connection after each stream, without saying so.
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=reconnect)) as session:
         started = perf_counter()
         await asyncio.gather(*(client(session) for _ in range(clients)))
         return sum(counts) / (perf_counter() - started), median(waits)
