@@ -61,7 +61,8 @@ async def over_http(
                     if line.startswith(b"data: {"):
                         events.append(json.loads(line[6:]))
                         waits.extend([perf_counter() - sent] * (len(events) == 1))
-            counts.append(events[-1]["usage"]["completion_tokens"])
+            # A few of llama-server's streams end without usage; its other events hold a token each.
+            counts.append(events[-1].get("usage", {}).get("completion_tokens", len(events) - 1))
 
     # llama-server closes a connection after each stream, without saying so.
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=reconnect)) as session:

@@ -95,13 +95,14 @@ class Int8Rows(nn.Module):
         rotation = torch.ones(1, 1)
         while len(rotation) < math.gcd(width, _SPREAD):
             rotation = torch.kron(rotation, torch.tensor([[1.0, 1.0], [1.0, -1.0]]))
-        self.register_buffer("rotation", rotation / len(rotation) ** 0.5)
+        self.register_buffer("rotation", rotation.double() / len(rotation) ** 0.5)
 
     def rotated(self, x: Tensor) -> Tensor:
-        return (x.reshape(-1, len(self.rotation)) @ self.rotation).view(x.shape)
+        return (x.reshape(-1, len(self.rotation)) @ self.rotation.to(x.dtype)).view(x.shape)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        x = self.rotated(x)
+        # The library orders its sums by the number of rows. In fp64, no order changes a bit of fp32.
+        x = self.rotated(x.double()).float()
         scale = x.abs().amax(-1, keepdim=True).clamp(min=_TINY) / _ROW_LEVELS
         return x / scale, scale
 

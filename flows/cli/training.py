@@ -51,7 +51,7 @@ def adapt(args: Namespace) -> Report:
     from card.language_model import LanguageModel
     from flows.bench import speeds
 
-    model = LanguageModel(run.model, precision=config.given.get("decode.precision"))
+    model = LanguageModel(run.model, compile=settings.decode.compile, precision=config.given.get("decode.precision"))
     model.engine.kernels.compile()
     tokens = corpus.tokens("test", model.tokenizer)
     _, exact = speeds(model, tokens, config.given_in("decode"), ["single", "exact"], _BENCH_SECONDS, batch_size=1)
