@@ -48,7 +48,7 @@ def proposed(space, trials, stage=DECODING, store=None):
 @pytest.mark.parametrize("name", SHIPPED)
 def test_shipped_spaces_try_the_papers_settings_and_the_lossless_modes(space_of, name):
     space = space_of(f"include: {name}")
-    assert (PAPER in proposed(space, 3, TRAINING)) == (name != "decoding")
+    assert (PAPER in proposed(space, 3, TRAINING)) == (name not in ("decoding", "precision"))
     assert proposed(space, 3)[:2] == [{"decode.mode": "single"}, {"decode.mode": "exact"}]
 
 
