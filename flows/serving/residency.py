@@ -1,5 +1,6 @@
 """Which models the engine's process holds, within its bound on memory."""
 
+import math
 from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,8 +15,8 @@ from card.models.config import ModelConfig
 from flows.serving.messages import Setup, Source
 
 _GPU_SHARE = 0.8
-# A small model is held in fp32 and in two packed forms. Of a larger one `auto` may have to take fp32.
-_SMALL_BYTES, _BYTES = 8, {"auto": 4, "fp32": 4, "bf16": 2, "fp16": 2, "int8": 1}
+# A small model is held in several packed forms. fbgemm pads a matrix to whole blocks of columns.
+_SMALL_BYTES, _PACKED_COLUMNS = 8, 512
 _LEAST_CACHE_TOKENS = 1024
 
 
@@ -75,8 +76,10 @@ class Residency:
         """The bytes for its caches, and in all. It leaves room, if it can, for the model that replaces it."""
         config = ModelConfig.read(source.folder)
         shape, stored = config.architecture, sum(path.stat().st_size for path in source.folder.glob("*.safetensors"))
+        padded = math.ceil(shape.width / _PACKED_COLUMNS) * _PACKED_COLUMNS / shape.width
+        each = {"fp16": 2 * padded, "int8": padded, "bf16": 2}.get(self._precision(config), 4)
+        weights = int(shape.weights * (_SMALL_BYTES if shape.small else each))
         # The embedding and the head come on top of the packed matrices.
-        weights = shape.weights * (_SMALL_BYTES if shape.small else _BYTES[self._precision(config)])
         weights += 2 * max(stored - 2 * shape.weights, 2 * shape.width * shape.vocab_size)
         if (least := weights + cache_bytes_for(shape, min(shape.context, _LEAST_CACHE_TOKENS))) > self._bound:
             raise UserError(
