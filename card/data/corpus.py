@@ -89,7 +89,8 @@ class Corpus:
         return self._under(tokenizer, np.concatenate([tokens[starts[each] : ends[each]] for each in chosen]))
 
     def _under(self, tokenizer: Tokenizer | None, tokens: Tokens) -> Tokens:
-        if tokenizer is None or (tokenizer.hash, tokenizer.start) == (self.tokenizer.hash, self.tokenizer.start):
+        own = self._record["tokenizer_hash"], self._record["start_token"]
+        if tokenizer is None or (tokenizer.hash, tokenizer.start) == own:
             return tokens
         return token_stream(self._texts(tokens), tokenizer)
 

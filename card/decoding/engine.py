@@ -95,7 +95,7 @@ class Engine:
     @property
     def running(self) -> int:
         """How many sequences have a place in the batch."""
-        return len(self._readers) + sum(len(lane.sequences) for lane in self._lanes.values())
+        return len(self._placed())
 
     def step(self) -> None:
         """Read a bounded amount of the waiting prompts, then make one pass for each mode that was already running."""
@@ -144,11 +144,15 @@ class Engine:
             leaving.cached = 0
             self._waiting.appendleft(leaving)
 
+    def _piece(self, rows: int) -> int:
+        """How many tokens of one prompt a pass may take, while `rows` are left to spend."""
+        return min(rows, PROMPT_ROWS, self.kernels.longest_piece)
+
     def _admit(self, rows: int) -> None:
         """Short prompts start at once, up to `rows` tokens in all. The others wait for `_read`, and hold up none."""
         joining: dict[Lane, list[Sequence]] = defaultdict(list)
-        room, longest = self.max_batch - self.running, min(rows, PROMPT_ROWS, self.kernels.longest_piece)
-        placed = self._placed() if self._bounded else []
+        placed = self._placed()
+        room, longest = self.max_batch - len(placed), self._piece(rows)
         while self._waiting and room > 0 and rows > 0:
             if (sequence := self._waiting.popleft()).finish_reason is not None:
                 continue
@@ -168,7 +172,7 @@ class Engine:
         read: dict[Lane, dict[Sequence, Tensor]] = defaultdict(dict)
         while self._readers and rows > 0:
             if (sequence := (reader := self._readers[0]).sequence).finish_reason is None:
-                rows -= reader.advance(min(rows, PROMPT_ROWS, self.kernels.longest_piece))
+                rows -= reader.advance(self._piece(rows))
             if sequence.finish_reason is None and reader.done:
                 read[self._lane(sequence.settings)][sequence] = reader.store
             if sequence.finish_reason is not None or reader.done:

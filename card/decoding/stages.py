@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from card.decoding.native import Graph
 from card.models.cache import Cache
 from card.models.transformer import Attention, Transformer, gated
 
-Stage = Callable[..., Sequence[Tensor]]
 # A layer's number travels as a tensor's length, which must pass the lengths that the compiler treats specially.
 FIRST_LAYER = 2
 
@@ -80,7 +80,7 @@ def graphs_for(int8: bool) -> list[str]:
 class StagedTransformer:
     """Stands in for a packed `model` in a cached pass. `bind` gives a stage's compiled form."""
 
-    def __init__(self, model: Transformer, bind: Callable[[str, nn.Module], Stage]) -> None:
+    def __init__(self, model: Transformer, bind: Callable[[str, nn.Module], Graph]) -> None:
         self._model, self.shape, self.output = model, model.shape, model.output
         self._scales = hasattr(model.output, "rows")
 

@@ -110,8 +110,6 @@ class Int8Rows(nn.Module):
 class Int8Linear(Linear):
     """fbgemm with int8 weights, and a scale for each output."""
 
-    rounds_input = True
-
     def __init__(self, weight: Tensor) -> None:
         super().__init__()
         self.rows = Int8Rows(weight.size(1))

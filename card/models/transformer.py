@@ -36,9 +36,9 @@ class Attention(nn.Module):
             key, value = key.transpose(1, 2), value.transpose(1, 2)
         else:
             key, value = cache.update(layer, torch.stack([key, value], dim=2))
-            # Rounding would blow a last bit up into another text. Compiled loops sum in one order whatever the
-            # other rows; SDPA does not, but in fp64 no order changes a bit of fp32.
-            if getattr(self.out, "rounds_input", False) and not torch.compiler.is_exporting():
+            # Int8's rounded `rows` would blow a last bit up into another text. Compiled loops sum in one order
+            # whatever the other rows; SDPA does not, but in fp64 no order changes a bit of fp32.
+            if hasattr(self.out, "rows") and not torch.compiler.is_exporting():
                 query, key, value = query.double(), key.double(), value.double()
         return attend(query.transpose(1, 2), key, value, mask, looped).to(qkv.dtype).transpose(1, 2).flatten(2)
 
