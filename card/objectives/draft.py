@@ -28,7 +28,7 @@ class _States:
         keys = [window.tobytes() for window in tokens.cpu().numpy()]
         if fresh := [row for row, key in enumerate(keys) if key not in self._kept]:
             self._kept.update(zip([keys[row] for row in fresh], self._frozen(tokens[fresh]).half(), strict=True))
-        states = torch.stack([self._kept[key] for key in keys]).float()
+        states = torch.stack([self._kept[key].float() for key in keys])
         while len(self._kept) > self._most_kept:
             self._kept.popitem(last=False)
         return states
