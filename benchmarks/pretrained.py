@@ -174,25 +174,18 @@ def serving(contest: Contest) -> None:
             llama_cpp.server(contest.files[precision], [], CLIENTS) as peers_address,
         ):
             engine = _engine_process()
-            idle, peak = engine.memory_info().rss, 0
+            idle = _megabytes(engine, "VmRSS")
+            # Resets the kernel's high-water mark, which loading has raised.
+            (engine / "clear_refs").write_text("5")
             for turn in range(contest.args.rounds):
                 chosen = slice(turn % 2, None, 2)
-                ours.append(
-                    asyncio.run(over_http(address, name, iter(asks[chosen]), CLIENTS, NEW_TOKENS, temperature=0.8))[0]
-                )
-                peak = max(peak, engine.memory_info().rss)
+                load = partial(over_http, name=name, clients=CLIENTS, max_tokens=NEW_TOKENS)
+                ours.append(asyncio.run(load(address, asks=iter(asks[chosen]), temperature=0.8))[0])
                 tokens, seconds = contest.transformers(prompts[chosen][:: len(prompts) // 2 // CLIENTS], 0.8)
                 batched.append(len(tokens) / seconds)
-                theirs = over_http(
-                    peers_address,
-                    name,
-                    iter(asks[chosen]),
-                    CLIENTS,
-                    NEW_TOKENS,
-                    reconnect=True,
-                    **llama_cpp.sampling(0.8),
-                )
+                theirs = load(peers_address, asks=iter(asks[chosen]), reconnect=True, **llama_cpp.sampling(0.8))
                 peer.append(asyncio.run(theirs)[0])
+            peak = _megabytes(engine, "VmHWM")
         ratios = [
             spread([own / other for own, other in zip(ours, each, strict=True)], ".2f") for each in (batched, peer)
         ]
@@ -202,13 +195,17 @@ def serving(contest: Contest) -> None:
             ratios[0],
             spread(peer, ".0f"),
             ratios[1],
-            f"{idle / 1e6:.0f}, {peak / 1e6:.0f}",
+            f"{idle}, {peak}",
         )
 
 
-def _engine_process() -> psutil.Process:
+def _engine_process() -> Path:
     children = psutil.Process().children(recursive=True)
-    return next(each for each in children if "flows.serving.engine_process" in each.cmdline())
+    return next(Path("/proc", str(each.pid)) for each in children if "flows.serving.engine_process" in each.cmdline())
+
+
+def _megabytes(process: Path, field: str) -> int:
+    return round(int((process / "status").read_text().partition(f"{field}:")[2].split()[0]) * 1024 / 1e6)
 
 
 if __name__ == "__main__":

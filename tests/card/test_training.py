@@ -116,8 +116,10 @@ def test_orthogonalize_keeps_directions_and_levels_the_spectrum(shape):
     assert (spectrum - torch.eye(16)).abs().max() < 0.35
 
 
-@pytest.mark.parametrize("large", [False, True])
-def test_adapting_teaches_the_head_and_leaves_the_model_alone(pretrain, corpus, tmp_path, monkeypatch, large):
+@pytest.mark.parametrize(("large", "precision"), [(False, "auto"), (True, "fp32"), (True, "bf16")])
+def test_adapting_teaches_the_head_and_leaves_the_model_alone(
+    pretrain, corpus, tmp_path, monkeypatch, large, precision
+):
     base, _ = pretrain("base")
     if large:
         monkeypatch.setattr(jobs, "_SHORTLIST", 200)
@@ -127,7 +129,8 @@ def test_adapting_teaches_the_head_and_leaves_the_model_alone(pretrain, corpus, 
     workload = Workload.of(corpus.tokens("test"), base.tokenizer, 128, 16)
 
     def acceptance(steps):
-        adapted, _ = jobs.adapt(base, SMOKE.with_budget(steps=steps), corpus, tmp_path)
+        settings = SMOKE.with_budget(steps=steps).changed({"train.precision": precision})
+        adapted, _ = jobs.adapt(base, settings, corpus, tmp_path)
         engine = Engine(replace(adapted, head=adapted.head.requires_grad_(False)), compile=False)
         (speed,) = measure([Contender(engine, DecodeSettings(draft_length=2, seed=0), workload)], 1e-9, 4)
         return speed.acceptance[0]
