@@ -24,7 +24,7 @@ _PASSAGES, _ROUNDS, _CHECKPOINTS, _DISTINCT_CURVES = 18, 16, 8, 4
 def write_study(workspace: Workspace, name: str, trials: int) -> Study:
     """A fifth of its trials are short trainings."""
     chance, study = random.Random(0), Study(workspace, name)
-    space = study_space(read_space("all"), Config(_PLAN.settings, {}), ("single", "exact", "threshold"), trains=True)
+    space = study_space(read_space("all"), Config(_PLAN.settings, {}), "card", trains=True)
     trainings = [_training(number, chance) for number in range(trials // 5)]
     kept = [trial.params for trial in trainings[:_CHECKPOINTS]]
     decodings = [_decoding(number, number - len(trainings), kept, chance) for number in range(len(trainings), trials)]

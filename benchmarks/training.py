@@ -27,6 +27,7 @@ RECIPES = {
     "paper": {"objective.recipe": "paper"},
     "branch": {"objective.recipe": "branch"},
 }
+RIVALS = {name: {"objective.name": name} for name in ("mdlm", "bd3lm")}
 DEVICE = hardware.default_device()
 
 
@@ -38,16 +39,18 @@ def trained(settings: Settings, corpus: Corpus) -> tuple[Bundle, int, list[float
 
 
 def step_cost(settings: Settings, corpus: Corpus, seconds: float) -> None:
-    """The recipes take turns, a second or two each."""
-    rates: dict[str, list[float]] = {name: [] for name in RECIPES}
+    """The recipes and the rivals take turns, a second or two each."""
+    rates: dict[str, list[float]] = {name: [] for name in RECIPES | RIVALS}
     deadline, steps = perf_counter() + seconds, 12 if DEVICE.type == "cpu" else 300
     while perf_counter() < deadline:
-        for name, changes in RECIPES.items():
+        for name, changes in (RECIPES | RIVALS).items():
             rates[name].append(median(trained(settings.changed(changes).with_budget(steps=steps), corpus)[2]))
-    header("Recipe", "Tokens/s", "Cost of a step")
+    header("Recipe", "Tokens/s", "Cost of a step", "In steps of the paper's CARD")
     for name, own in rates.items():
-        ratios = [base / rate for base, rate in zip(rates["autoregressive"], own, strict=True)]
-        row(name, f"{median(own):,.0f}", spread(ratios, ".2f"))
+        ratios = (
+            [base / rate for base, rate in zip(rates[other], own, strict=True)] for other in ("autoregressive", "paper")
+        )
+        row(name, f"{median(own):,.0f}", *(spread(each, ".2f") for each in ratios))
 
 
 def equal_time(settings: Settings, corpus: Corpus, seconds: float) -> None:

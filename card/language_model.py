@@ -12,10 +12,12 @@ import torch
 
 from card import hardware
 from card.data.corpus import Tokens
-from card.decoding.engine import Engine, check_settings
+from card.data.queries import Query
+from card.decoding.engine import Engine, check_infills, check_settings
 from card.decoding.request import Request
 from card.decoding.sequence import Sequence
 from card.errors import UserError, nearest
+from card.infilling import Template
 from card.metrics.likelihood import Score, score
 from card.models.bundle import Bundle
 from card.models.config import ModelConfig
@@ -34,6 +36,17 @@ class Generation:
     forwards: int
     seconds: float
     finish_reason: str
+
+
+@dataclass(frozen=True)
+class Infill:
+    """`text` is the whole, and `fills` holds what went into each gap."""
+
+    text: str
+    fills: list[str]
+    tokens: int
+    forwards: int
+    seconds: float
 
 
 def check_model(folder: Path, decode: dict[str, Any]) -> ModelConfig:
@@ -115,6 +128,17 @@ class LanguageModel:
         if piece := sequence.text.take(final=True):
             yield piece
 
+    def infill(self, text: str, **settings: Any) -> Infill:
+        """Fill each gap, such as `[[3]]`, with that many tokens, from the text on both sides."""
+        check_infills(self.config)
+        started, chosen = perf_counter(), self.settings(**settings)
+        template = Template.parse(text, self.tokenizer)
+        sequence = self.engine_for(chosen).accept(template.request(chosen))
+        for _ in self._steps([sequence]):
+            pass
+        fills, tokens = template.fills(sequence.tokens, self.tokenizer), sum(token < 0 for token in template.tokens)
+        return Infill(template.filled(fills), fills, tokens, sequence.forwards, perf_counter() - started)
+
     def score(self, text: str, **settings: Any) -> Score:
         """The likelihood of `text`, as one document, under the decoder."""
         if not text:
@@ -122,10 +146,15 @@ class LanguageModel:
         return self.score_tokens(np.array([self.tokenizer.start, *self.tokenizer.encode(text)]), **settings)
 
     def score_tokens(
-        self, tokens: Tokens, most_tokens: int | None = None, window: int | None = None, **settings: Any
+        self,
+        tokens: Tokens,
+        most_tokens: int | None = None,
+        window: int | None = None,
+        query: Query | None = None,
+        **settings: Any,
     ) -> Score:
         chosen = self.settings(**settings)
-        return score(self.engine_for(chosen).kernels.model, self.tokenizer, tokens, chosen, most_tokens, window)
+        return score(self.engine_for(chosen).kernels.model, self.tokenizer, tokens, chosen, most_tokens, window, query)
 
     def _steps(self, sequences: list[Sequence]) -> Iterator[None]:
         """Drive the engine until the sequences end. Each step also advances other threads' sequences."""

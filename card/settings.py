@@ -12,6 +12,7 @@ T = TypeVar("T")
 MAX_DRAFT_LENGTH, MAX_BLOCK_SIZE = 8, 256
 MAX_CONTEXT = 131_072
 MAX_SEED = 2**63 - 1
+MODES = "single", "exact", "threshold", "ancestral"
 _KINDS: dict[object, tuple[type, str]] = {
     int: (int, "a whole number"),
     float: (Real, "a number"),
@@ -93,12 +94,13 @@ class DataSettings(Section):
     tokenizer: str = setting("bpe", "`bpe` (trained on the training split), `bytes`, or a Hugging Face name")
     vocab_size: int = setting(1024, "Most tokens that `bpe` may have", least=257, most=1_000_000)
     encoding: str = setting("utf-8", "Encoding of files that have no byte-order mark")
+    field: str | None = setting(None, "The field of JSON Lines that holds the text; by default the only string")
 
 
 @dataclass(frozen=True)
 class ModelSettings(Section):
     key = "model"
-    layers: int = setting(4, "Transformer blocks", least=1, most=256)
+    layers: int = setting(4, "Transformer blocks; a Tracformer's follow from `context`", least=1, most=256)
     width: int = setting(128, "Size of the hidden state", least=8, most=32_768)
     heads: int = setting(2, "Attention heads", least=1)
     kv_heads: int | None = setting(None, "Key-value heads; by default as many as `heads`", least=1)
@@ -116,13 +118,22 @@ class ModelSettings(Section):
 @dataclass(frozen=True)
 class ObjectiveSettings(Section):
     key = "objective"
-    name: str = setting("card", "What is trained; `ar` is the autoregressive baseline", choices=("card", "ar"))
+    name: str = setting(
+        "card", "What is trained: CARD, or one of its rivals", choices=("card", "ar", "mdlm", "bd3lm", "tracformer")
+    )
     recipe: str = setting("branch", "How CARD learns to read masks", choices=("paper", "branch"))
     tail_factor: float = setting(1.5, "λ: N masks fall among the last λN positions", _PAPER, least=1)
     decay: float = setting(0.5, "p: how fast a mask's harm fades with distance", _PAPER, least=0, most=1)
     smoothing: float = setting(1.0, "β: the larger, the more equal the weights", _PAPER, least=0.001, most=10_000)
     branches: int = setting(10, "Side branches of masks in each sequence", _BRANCH, least=1, most=1024)
     branch_weight: float = setting(0.3, "Weight of the branches' loss", _BRANCH, least=0, most=100)
+    block_size: int = setting(16, "Tokens in a block of BD3LM", least=2, most=MAX_BLOCK_SIZE)
+    loss: str = setting(
+        "autoregressive",
+        "Whether Tracformer trains on the true tokens to the left, or only on known ones",
+        choices=("autoregressive", "arbitrary"),
+    )
+    encoder: str = setting("sparse", "Tracformer's attention; `dense` is its ablation", choices=("sparse", "dense"))
 
 
 @dataclass(frozen=True)
@@ -136,6 +147,9 @@ class TrainSettings(Section):
     batch_size: int = setting(8, "Sequences in a step, over all workers", least=1, most=65_536)
     learning_rate: float = setting(0.02, "Peak rate of Muon; Adam's rates are multiples of it", above=0, most=1)
     weight_decay: float = setting(0.05, "Decoupled decay of the blocks' matrices", least=0, most=1)
+    averaging: float = setting(
+        0.0, "Decay of a moving average that becomes the weights; 0 is none", least=0, most=0.99999
+    )
     init: str | None = setting(None, "A MODEL to go on from; it decides the sizes and the tokenizer")
     seed: int = setting(0, "Seeds the weights, batches and masks", least=0, most=MAX_SEED)
     workers: int | None = setting(None, "Ray Train workers; by default one a GPU, or one with every core", least=1)
@@ -149,7 +163,7 @@ class DecodeSettings(Section):
     key = "decode"
     # These are the caller's: no study searches them, and no model stores them.
     SAMPLING: ClassVar[tuple[str, ...]] = ("temperature", "top_p", "top_k", "seed")
-    mode: str = setting("exact", "How tokens are made", choices=("exact", "single", "threshold"))
+    mode: str = setting("exact", "How tokens are made; a model that lacks `exact` has its own default", choices=MODES)
     threshold: float = setting(
         0.9, "τ: a slot is fixed when its top probability exceeds it", _THRESHOLD, least=0, most=1
     )

@@ -15,7 +15,7 @@ def held_out_tokens(workspace: Workspace, text: str | None, config: Config, toke
         return prepare(workspace, None, config).tokens("test", tokenizer)
     if corpus := prepared(workspace, text):
         return corpus.tokens("test", tokenizer)
-    documents = documents_of(workspace, Path(text), config.settings.data.encoding)
+    documents = documents_of(workspace, Path(text), config.settings.data)
     tokens = token_stream(documents, tokenizer)
     report_skipped(documents)
     return tokens

@@ -10,6 +10,7 @@ from card.data.documents import Documents
 from card.data.splits import SplitPlan
 from card.errors import UserError
 from card.records import FORMAT
+from card.settings import DataSettings
 from flows import default_text, versioning
 from flows.config import Config
 from flows.console import say
@@ -51,8 +52,8 @@ def prepared(workspace: Workspace, text: str) -> Corpus | None:
     raise UserError(f"{text or 'An empty path'} does not exist. Give a text file or a folder of them{advice}.")
 
 
-def documents_of(workspace: Workspace, source: Path, encoding: str) -> Documents:
-    outputs = {workspace.runs, workspace.studies, workspace.models, workspace.registry}
+def documents_of(workspace: Workspace, source: Path, settings: DataSettings) -> Documents:
+    outputs = {workspace.runs, workspace.studies, workspace.comparisons, workspace.models, workspace.registry}
 
     def is_output(path: Path) -> bool:
         if path.suffix == ".dvc" or (real := path.resolve()) in outputs:
@@ -61,7 +62,7 @@ def documents_of(workspace: Workspace, source: Path, encoding: str) -> Documents
             corpora.is_ours(path) or (real == workspace.default_text and default_text.is_default_text(path))
         )
 
-    return Documents(source, encoding, is_output)
+    return Documents(source, settings.encoding, is_output, settings.field)
 
 
 def report_skipped(documents: Documents) -> None:
@@ -71,7 +72,7 @@ def report_skipped(documents: Documents) -> None:
 
 def _from_files(workspace: Workspace, source: Path, name: str, config: Config, context: int) -> Corpus:
     settings = config.settings.data
-    documents = documents_of(workspace, source, settings.encoding)
+    documents = documents_of(workspace, source, settings)
     plan = SplitPlan.survey(documents)
     report_skipped(documents)
     identity = f"{FORMAT} {plan.content_hash} {settings.tokenizer} {settings.vocab_size}"

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 from flows import cluster
-from tests.commands import CARD, beyond_loopback, can_isolate, isolated
+from tests.commands import CARD, beyond_loopback, can_isolate, isolated, result
 from tests.models import real_text
 
 cluster.configure()
@@ -28,8 +29,8 @@ def text_file(tmp_path_factory):
 class FinishedRun:
     workspace: Path
     result: dict
-    home: Path
-    trace: Path | None
+    home: Path | None = None
+    trace: Path | None = None
 
 
 @pytest.fixture(scope="session")
@@ -52,6 +53,27 @@ def finished_run(tmp_path_factory, text_file):
 def shared_ray(finished_run):
     with cluster.connected():
         yield
+
+
+@pytest.fixture(scope="session")
+def compared(shared_ray, tmp_path_factory, text_file):
+    """One real `card compare` of every objective."""
+    workspace = tmp_path_factory.mktemp("compared")
+    extras = ["--also-on", text_file, "--query", "spans:10:0.5", "--name", "five", "--workspace", workspace]
+    return FinishedRun(workspace, result("compare", text_file, "--preset", "smoke", *extras))
+
+
+@pytest.fixture(scope="session")
+def tiny_judge(tmp_path_factory):
+    """The folder of a random RoBERTa, in the place of the large models that judge texts."""
+    from transformers import RobertaConfig, RobertaModel, RobertaTokenizer
+
+    folder = str(tmp_path_factory.mktemp("judges") / "roberta-tiny")
+    RobertaTokenizer(model_max_length=500).train_new_from_iterator([real_text()], 400).save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    RobertaModel(RobertaConfig(vocab_size=400, max_position_embeddings=1030, **sizes)).save_pretrained(folder)
+    return folder
 
 
 @pytest.fixture

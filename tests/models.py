@@ -10,8 +10,10 @@ from card.data.tokenizer import Tokenizer
 from card.models.bundle import Bundle
 from card.models.config import Architecture, HeadShape, ModelConfig
 from card.models.draft_head import DraftHead, ShortlistHead
+from card.models.tracformer import network_of
 from card.models.transformer import Transformer
-from card.settings import DataSettings
+from card.objectives import OBJECTIVES, shape_for
+from card.settings import DataSettings, ObjectiveSettings
 
 
 @cache
@@ -57,6 +59,16 @@ def random_bundle(vocab_size=None, context=64, sharpness=2.0, head=True, objecti
     head_shape = HeadShape(model.shape.vocab_size, model.shape.width, 48, 101) if head else None
     config = ModelConfig(model.shape, objective, tokenizer.start, tokenizer.hash, {}, head_shape)
     return Bundle(config, tokenizer, model, randomized(DraftHead(head_shape), 1) if head else None)
+
+
+def random_rival(objective, vocab_size=11, context=24, sharpness=2.0, **settings):
+    """A bundle, on the byte tokenizer if it has no `vocab_size`."""
+    tokenizer = Letters(vocab_size) if vocab_size else byte_tokenizer()
+    sizes = Architecture(len(tokenizer.pieces), 2, width=32, heads=4, kv_heads=2, feed_forward=48, context=context)
+    model = randomized(network_of(shape_for(ObjectiveSettings(objective, **settings), sizes)))
+    model.output.weight *= sharpness
+    decode = {"mode": OBJECTIVES[objective].modes[0]}
+    return Bundle(ModelConfig(model.shape, objective, tokenizer.start, tokenizer.hash, decode), tokenizer, model)
 
 
 def with_shortlist_head(bundle, size):

@@ -72,7 +72,7 @@ class Corpus:
         if (settings.tokenizer, settings.vocab_size) == (self.settings.tokenizer, self.settings.vocab_size):
             return self.tokenizer
         return Tokenizer.build(
-            settings, _training_sample(("train", text) for text in self._texts(self.tokens("train")))
+            settings, _training_sample(("train", text) for text in texts_of(self.tokens("train"), self.tokenizer))
         )
 
     def tokens(self, split: str, tokenizer: Tokenizer | None = None) -> Tokens:
@@ -92,11 +92,7 @@ class Corpus:
         own = self._record["tokenizer_hash"], self._record["start_token"]
         if tokenizer is None or (tokenizer.hash, tokenizer.start) == own:
             return tokens
-        return token_stream(self._texts(tokens), tokenizer)
-
-    def _texts(self, tokens: Tokens) -> Iterator[str]:
-        documents = np.split(tokens, np.flatnonzero(tokens == self.tokenizer.start)[1:])
-        return (self.tokenizer.decode(document.tolist()) for document in documents)
+        return token_stream(texts_of(tokens, self.tokenizer), tokenizer)
 
     def require_window(self, context: int) -> None:
         require_window(self.token_counts["train"], context)
@@ -115,6 +111,12 @@ def token_stream(documents: Iterable[str], tokenizer: Tokenizer) -> Tokens:
     batches = _batches(("", document) for document in documents)
     encoded = (tokenizer.encode_documents([text for _, text in batch]) for batch in batches)
     return np.concatenate([np.array(tokens, np.uint32) for batch in encoded for tokens in batch])
+
+
+def texts_of(tokens: Tokens, tokenizer: Tokenizer) -> Iterator[str]:
+    """The documents that `token_stream` was given."""
+    documents = np.split(tokens, np.flatnonzero(tokens == tokenizer.start)[1:])
+    return (tokenizer.decode(document.tolist()) for document in documents)
 
 
 def _training_sample(stretches: Iterable[tuple[str, str]]) -> Iterator[str]:

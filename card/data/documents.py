@@ -6,10 +6,11 @@ from pathlib import Path
 
 import webencodings
 
+from card.data import json_lines
 from card.errors import UserError
 
 MAX_FILE_BYTES = 2**31
-_RECORD_SUFFIXES = {".jsonl", ".ndjson", ".csv", ".tsv", ".parquet"}
+_RECORD_SUFFIXES = {".csv", ".tsv", ".parquet"}
 
 
 class NotText(UserError):
@@ -17,31 +18,45 @@ class NotText(UserError):
 
 
 class Documents:
-    """The text of a file, or of each file under a folder. It can be read more than once.
+    """The text of a file, of each file under a folder, or of each record of JSON Lines. It can be read more than once.
 
     In a folder, hidden entries and those for which `ignore` holds are passed over in silence,
     and files without plain text are listed in `skipped`.
     """
 
-    def __init__(self, source: Path, encoding: str = "utf-8", ignore: Callable[[Path], bool] = lambda _: False) -> None:
+    def __init__(
+        self,
+        source: Path,
+        encoding: str = "utf-8",
+        ignore: Callable[[Path], bool] = lambda _: False,
+        field: str | None = None,
+    ) -> None:
         if not source.exists():
             raise UserError(f"{source} does not exist. Give a text file or a folder of them.")
         if webencodings.lookup(encoding) is None:
             raise UserError(f"data.encoding is {encoding!r}, which is unknown. Try utf-8, windows-1252 or shift_jis.")
-        self.source, self.encoding = source, encoding
+        self.source, self.encoding, self.field = source, encoding, field
         self.files = list(_files_under(source, ignore)) if source.is_dir() else [source]
         self.skipped: dict[Path, str] = {}
 
     def __iter__(self) -> Iterator[str]:
         for path in self.files:
             try:
-                yield read_text(path, self.encoding)
+                yield from self._in_file(path)
             except NotText as error:
                 if path == self.source:
                     raise
                 self.skipped[path] = str(error)
         if len(self.skipped) == len(self.files):
             raise UserError(f"{self.source} holds no text file. Give a folder with plain text in it.")
+
+    def _in_file(self, path: Path) -> list[str]:
+        text = read_text(path, self.encoding)
+        if path.suffix.lower() not in json_lines.SUFFIXES:
+            return [text]
+        if not (documents := list(json_lines.documents_in(text, path, self.field))):
+            raise NotText(f"{path} has no text in any record. Set data.field to the field that holds it.")
+        return documents
 
 
 def _files_under(folder: Path, ignore: Callable[[Path], bool]) -> Iterator[Path]:
@@ -62,7 +77,7 @@ def _files_under(folder: Path, ignore: Callable[[Path], bool]) -> Iterator[Path]
 def read_text(path: Path, encoding: str = "utf-8") -> str:
     """A file's text with Unix line ends. A byte-order mark overrides `encoding`."""
     if path.suffix.lower() in _RECORD_SUFFIXES:
-        raise NotText(f"{path} holds records, not plain text. Write its text field to .txt files.")
+        raise NotText(f"{path} holds records, not plain text. Write its text field as JSON Lines or .txt files.")
     if not path.is_file():
         raise NotText(f"{path} is not a regular file. Save the text to a file first.")
     if path.stat().st_size > MAX_FILE_BYTES:

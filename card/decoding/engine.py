@@ -6,8 +6,10 @@ from dataclasses import replace
 
 from torch import Tensor
 
+from card.decoding.contextual import ContextualDecoder
 from card.decoding.drafters import CopyDrafter, Drafter, HeadDrafter, MaskDrafter
 from card.decoding.exact import ExactDecoder
+from card.decoding.gaps import Gaps
 from card.decoding.kernels import Kernels
 from card.decoding.lane import PROMPT_ROWS, Decoder, Lane
 from card.decoding.reader import Reader
@@ -15,6 +17,7 @@ from card.decoding.request import Request
 from card.decoding.sequence import Sequence
 from card.decoding.single import SingleDecoder
 from card.decoding.threshold import ThresholdDecoder
+from card.decoding.unmasking import UnmaskingDecoder
 from card.errors import UserError
 from card.models.bundle import Bundle
 from card.models.config import Architecture, ModelConfig
@@ -39,14 +42,24 @@ def check_settings(config: ModelConfig, settings: DecodeSettings) -> None:
     """Refuse settings that this model cannot decode with."""
     objective, modes = config.objective, OBJECTIVES[config.objective].modes
     if settings.mode not in modes:
+        teaching = ", or teach it with `card train train.init=MODEL`"
         raise UserError(
             f"A model trained as {objective} has no {settings.mode} mode. "
-            f"Use {' or '.join(modes)}, or teach it with `card train train.init=MODEL`."
+            f"Use {' or '.join(modes)}{teaching * (settings.mode == 'threshold' and config.architecture.causal)}."
         )
     if settings.drafts == "masks" and "threshold" not in modes:
         raise UserError(f"A model trained as {objective} cannot read masks. Use decode.drafts=auto.")
     if settings.drafts == "head" and config.draft_head is None:
         raise UserError("This model has no draft head. Train one with `card adapt`, or use decode.drafts=auto.")
+
+
+def check_infills(config: ModelConfig) -> None:
+    if not OBJECTIVES[config.objective].infills:
+        able = " or ".join(name for name, each in OBJECTIVES.items() if each.infills)
+        raise UserError(
+            f"A model trained as {config.objective} reads from the left, and cannot see the right side of a gap. "
+            f"Train one with objective.name={able}."
+        )
 
 
 class Engine:
@@ -63,8 +76,10 @@ class Engine:
         """The caches stay within `cache_bytes`: sequences wait for room, and give theirs up when others grow."""
         self.kernels, self.max_batch = Kernels(bundle, compile, precision), max_batch
         self.bundle, shape = replace(bundle, transformer=self.kernels.model), self.kernels.shape
-        whole = max_batch * shape.context
-        self._cache_tokens = whole if cache_bytes is None else cache_bytes // cache_bytes_for(shape, tokens=1)
+        longest = shape.context + (not shape.causal)
+        whole = max_batch * longest
+        allowed = whole if cache_bytes is None else cache_bytes // cache_bytes_for(shape, tokens=1)
+        self._cache_tokens = allowed if shape.causal else max(allowed, longest)
         self.context, self._bounded = min(shape.context, self._cache_tokens), self._cache_tokens < whole
         affordable = _PROMPT_FLOPS[self.kernels.device.type] / 2 / shape.weights
         self.prompt_rows, self._idle_rows = (max(_FEWEST_PROMPT_ROWS, int(n * affordable)) for n in (1, _IDLE_FACTOR))
@@ -80,8 +95,13 @@ class Engine:
     def accept(self, request: Request) -> Sequence:
         """Check a request and make its sequence, without touching the engine."""
         self.check(request.settings)
-        request.check(self.context, self.kernels.shape.vocab_size)
-        return Sequence(request, self.bundle.tokenizer, self.context)
+        config, shape = self.bundle.config, self.kernels.shape
+        if request.ahead:
+            check_infills(config)
+        if request.rate_prompt and not shape.causal:
+            raise UserError(f"A model trained as {config.objective} cannot rate a prompt. Score it with `card eval`.")
+        request.check(self.context, shape.vocab_size)
+        return Sequence(request, self.bundle.tokenizer, shape, self.context)
 
     def submit(self, sequence: Sequence) -> None:
         sequence.cached = 0
@@ -160,7 +180,7 @@ class Engine:
                 self._waiting.appendleft(sequence)
                 break
             room -= 1
-            if sequence.request.rate_prompt or len(sequence.tokens) > longest:
+            if sequence.request.rate_prompt or (len(sequence.tokens) > longest and self.kernels.shape.causal):
                 self._readers.append(Reader(self.kernels, sequence))
             else:
                 joining[self._lane(sequence.settings)].append(sequence)
@@ -187,6 +207,9 @@ class Engine:
         return self._lanes[key]
 
     def _decoder(self, settings: DecodeSettings) -> Decoder:
+        if not (shape := self.kernels.shape).causal:
+            gaps = Gaps(self.bundle.tokenizer, self.kernels.device)
+            return UnmaskingDecoder(gaps, shape.attention_block) if shape.denoises else ContextualDecoder(gaps)
         if settings.mode != "exact":
             return SingleDecoder() if settings.mode == "single" else ThresholdDecoder()
         source = settings.drafts if settings.drafts != "auto" else "head" if self.bundle.head else "copy"

@@ -13,6 +13,8 @@ from card.models.clues import clues_at
 from card.models.draft_head import Head
 from card.models.transformer import Transformer
 
+PADDING = -1
+
 
 class Forward(nn.Module):
     def __init__(self, model: Transformer | StagedTransformer) -> None:
@@ -26,10 +28,15 @@ class Forward(nn.Module):
 
         Returns, for the `wanted` [B, R] rows only: hidden states, logits, and the positions predicted.
         Rows past a sequence's end land in the cache's spare last column.
+        A denoiser would see them, so its are `PADDING`.
         """
         columns = (starts + torch.arange(tokens.size(1), device=tokens.device)).clamp(max=store.size(4) - 1)
         positions = columns.clamp(max=self.model.shape.context - 1)
-        visible = span <= columns[:, None, :, None].to(span.dtype)
+        last_seen = columns
+        if (block := self.model.shape.attention_block) > 1:
+            last_fed = starts + (tokens != PADDING).sum(1, keepdim=True) - 1
+            tokens, last_seen = tokens.clamp(min=0), last_fed.minimum((columns // block + 1) * block - 1)
+        visible = span <= last_seen[:, None, :, None].to(span.dtype)
         hidden = self.model(tokens, positions, visible, Cache(store, columns, span.size(0)))
         hidden = hidden.gather(1, wanted[..., None].expand(-1, -1, hidden.size(-1)))
         return hidden, self.model.output(hidden), starts + wanted + 1

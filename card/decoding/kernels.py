@@ -40,7 +40,7 @@ class Kernels:
         self.shape, self.device = bundle.config.architecture, bundle.transformer.norm.weight.device
         self.precision, kernels = resolved(precision, bundle.transformer), kernels_on(self.device)
         self.model = packed(bundle.transformer, kernels[self.precision])
-        self._int8 = self.precision == "int8"
+        self._int8, self._whole = self.precision == "int8", self.shape.small and self.precision == "fp16"
         self.longest_piece, self.span_step = (_INT8_PIECE, _INT8_SPAN_STEP) if self._int8 else (sys.maxsize, 1)
         self.span = lru_cache(maxsize=4096)(self._span)
         self.every_row = lru_cache(maxsize=1024)(self._every_row)
@@ -53,6 +53,8 @@ class Kernels:
             )
         self._native_rows, self._eager_passes = 0, 0
         may_compile = compile is not False and self.device.type == "cpu" and has_fbgemm()
+        # Only a transformer can be compiled in stages.
+        may_compile &= self._whole or not self.shape.encoder
         self._serial = self._serial_graphs(bundle) if may_compile else {}
         if self.device.type == "cuda":
             self._graphs = {name: CudaGraphs(module) for name, module in self._graphs.items()}
@@ -112,7 +114,7 @@ class Kernels:
     def _serial_graphs(self, bundle: Bundle) -> dict[str, Any]:
         """Those that are compiled whole, to run on one core."""
         serial = {name: self._graphs[name] for name in ("verify", "sample")}
-        if self.shape.small and self.precision == "fp16":
+        if self._whole:
             serial["forward"] = graphs.Forward(packed(bundle.transformer, SerialLinear))
         if (head := bundle.head) and self.shape.width <= _WIDEST_NATIVE_HEAD:
             lent = head.borrowed(bundle.transformer)

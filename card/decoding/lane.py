@@ -16,7 +16,7 @@ PROMPT_ROWS, _LEAST_FILL = 2048, 0.7
 
 
 class Decoder(Protocol):
-    """A decoding mode. Each call makes at least one token for every sequence of the batch."""
+    """A decoding mode. Each call fixes at least one token for every sequence of the batch."""
 
     def start(self, batch: Batch) -> None:
         """The first pass, over the prompts."""
@@ -64,7 +64,7 @@ class Lane:
             last = self.sequences.pop()
             if row < len(self.sequences):
                 self.sequences[row] = last
-                self._store[row, ..., : last.cached, :] = self._store[len(self.sequences), ..., : last.cached, :]
+                self._store[row, ..., : last.held, :] = self._store[len(self.sequences), ..., : last.held, :]
         self._batch = None
         if self._store.nbytes > _KEPT_BYTES:
             self._reserve(self.sequences)
@@ -73,12 +73,12 @@ class Lane:
         """A sequence's last token is never fed, so `limit` columns leave one spare for surplus rows."""
         old: Tensor = self._store
         rows, length = len(sequences), max((sequence.room for sequence in sequences), default=0)
-        capacity = min(length + -length % _CAPACITY_STEP, self.kernels.shape.context)
+        capacity = min(length + -length % _CAPACITY_STEP, max(length, self.kernels.shape.context))
         wasteful = old.nbytes > _KEPT_BYTES and 2 * rows * capacity < old.size(0) * old.size(4)
         if wasteful or rows > old.size(0) or length > old.size(4):
             rows = min(int(_ROW_GROWTH * rows), self._most_rows)
             self._store, self._batch = self.kernels.model.new_cache_store(rows, capacity), None
-            used = max((sequence.cached for sequence in self.sequences), default=0)
+            used = max((sequence.held for sequence in self.sequences), default=0)
             self._store[: len(self.sequences), ..., :used, :] = old[: len(self.sequences), ..., :used, :]
         self._may_grow = any(sequence.limit > self._store.size(4) for sequence in sequences)
 

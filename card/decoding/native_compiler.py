@@ -15,7 +15,8 @@ from card.models.config import Architecture, HeadShape
 from card.models.draft_head import head_of
 from card.models.linear import HalfLinear, Int8Linear, SerialLinear
 from card.models.precision import packed
-from card.models.transformer import Block, TokenEmbedding, Transformer
+from card.models.tracformer import network_of
+from card.models.transformer import Block, TokenEmbedding
 from card.records import staged
 
 # Sizes that stand for any size. They differ, so that the tracer does not take two of them to be equal.
@@ -57,7 +58,7 @@ def _example(build: Build) -> tuple[nn.Module, list[_Input]]:
     if isinstance(shape, Architecture):
         if build.graph != "forward":
             return _stage_example(build, shape)
-        model = Transformer(shape)
+        model = network_of(shape)
         store = model.new_cache_store(_BATCH, _CAPACITY), [0, 4]
         span = _integers(_SPAN, dtype=torch.int32)
         inputs = [store, _integers(_BATCH, _ROWS), _integers(_BATCH, 1), _integers(_BATCH, _WANTED), span]

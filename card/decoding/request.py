@@ -7,6 +7,8 @@ from card.errors import UserError
 from card.settings import DecodeSettings
 
 MAX_STOPS, MAX_STOP_CHARACTERS = 64, 1024
+# An open slot takes any token, any that is text, or any that begins with a space.
+FREE, TEXT, SPACED = -1, -2, -3
 
 
 class Note(NamedTuple):
@@ -23,7 +25,8 @@ class Request:
     """`prompt` holds every token, a start token included. `fixed_length` decodes on past an end token.
 
     If `noted`, each token that is made gets a note, which is rated only if a number of `alternatives` is given.
-    With `rate_prompt`, the prompt's tokens get notes too.
+    With `rate_prompt`, the prompt's tokens get notes too. `ahead` is an infill's text after the prompt: open slots,
+    the last of which ends its `max_tokens`, and given tokens.
     """
 
     prompt: tuple[int, ...]
@@ -34,8 +37,13 @@ class Request:
     alternatives: int | None = None
     rate_prompt: bool = False
     noted: bool = False
+    ahead: tuple[int, ...] = ()
 
     def check(self, context: int, vocab_size: int) -> None:
+        if self.ahead and (length := len(self.prompt) + len(self.ahead)) > context:
+            raise UserError(
+                f"The text and its gaps take {length:,} tokens, over the model's context of {context:,}. Shorten them."
+            )
         if len(self.prompt) >= context:
             raise UserError(
                 f"The prompt takes {len(self.prompt):,} tokens, which leaves no room in the "

@@ -6,9 +6,10 @@ import secrets
 from torch import Tensor
 
 from card.data.tokenizer import Tokenizer
-from card.decoding.request import Note, Request
+from card.decoding.request import FREE, Note, Request
 from card.decoding.sampling import scrambled
 from card.decoding.text import TextStream
+from card.models.config import Architecture
 from card.settings import MAX_BLOCK_SIZE
 
 _LONGEST_PASS, _ROOM_STEP = MAX_BLOCK_SIZE + 1, 256
@@ -17,7 +18,7 @@ _LONGEST_PASS, _ROOM_STEP = MAX_BLOCK_SIZE + 1, 256
 class Sequence:
     """`finish_reason` becomes "stop" (an end token or stop string), "length" or "cancelled"."""
 
-    def __init__(self, request: Request, tokenizer: Tokenizer, context: int) -> None:
+    def __init__(self, request: Request, tokenizer: Tokenizer, shape: Architecture, context: int) -> None:
         self.request, self.settings = request, request.settings
         self.noted = request.noted or request.alternatives is not None
         self.tokens = list(request.prompt)
@@ -34,6 +35,11 @@ class Sequence:
         # How many of `tokens` have their rows in the cache.
         self.cached = 0
         self._ends = frozenset() if request.fixed_length else tokenizer.ends
+        # For a model that looks to the right: the slots after `tokens`, and by position the notes on those fixed early.
+        self.ahead = [] if shape.causal else list(request.ahead or [FREE] * (self.limit - len(self.tokens)))
+        self.early_notes: dict[int, Note] = {}
+        # Such a model needs all of its columns from the start, and the spare one.
+        self._columns = 0 if shape.causal else 1 + (shape.context if shape.encoder else len(self.tokens + self.ahead))
 
     @property
     def generated(self) -> list[int]:
@@ -42,7 +48,13 @@ class Sequence:
     @property
     def room(self) -> int:
         """The cache columns that it needs for now: those of its next pass, and some to grow into."""
-        return min(self.limit, (len(self.tokens) + _LONGEST_PASS) // _ROOM_STEP * _ROOM_STEP + _ROOM_STEP)
+        growing = min(self.limit, (len(self.tokens) + _LONGEST_PASS) // _ROOM_STEP * _ROOM_STEP + _ROOM_STEP)
+        return self._columns or growing
+
+    @property
+    def held(self) -> int:
+        """The cache columns that must move with it."""
+        return self._columns or self.cached
 
     def extend(self, tokens: list[int], notes: list[Note] | None = None) -> None:
         """Deliver one pass's tokens, as far as one-token decoding would have gone."""

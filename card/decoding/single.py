@@ -15,10 +15,15 @@ class SingleDecoder:
 
 def prefill(batch: Batch) -> Tensor:
     """Feed what is left of the prompts and sample a token each. Returns the hidden states [B, 1, width]."""
+    return _sample_next(batch, *unread(batch))
+
+
+def unread(batch: Batch) -> tuple[Tensor, Tensor]:
+    """The tokens [B, T] that the cache lacks, and the row [B, 1] of each sequence's last."""
     prompts = [sequence.tokens[sequence.cached :] for sequence in batch.sequences]
     rows = max(map(len, prompts))
     padded = batch.kernels.tensor([prompt + [0] * (rows - len(prompt)) for prompt in prompts])
-    return _sample_next(batch, padded, batch.kernels.tensor([[len(prompt) - 1] for prompt in prompts]))
+    return padded, batch.kernels.tensor([[len(prompt) - 1] for prompt in prompts])
 
 
 def advance(batch: Batch) -> Tensor:

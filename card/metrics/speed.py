@@ -102,7 +102,8 @@ def _time(engine: Engine, requests: list[Request], tally: _Tally) -> None:
     sequences = [engine.accept(request) for request in requests]
     for sequence in sequences:
         engine.submit(sequence)
-    engine.step()
+    while not any(sequence.generated for sequence in sequences):
+        engine.step()
     tally.first_tokens.append(perf_counter() - started)
     engine.finish(sequences)
     seconds = perf_counter() - started

@@ -13,12 +13,11 @@ def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, loope
 
     `mask` [..., R, S] is True where a row may look. It covers the last R rows; the rows before
     them, or all rows without a mask, are causal, which keeps them on the flash kernel.
-    `looped` asks the native decoder for plain loops.
+    A mask without dimensions lets every row see everything. `looped` asks the native decoder for plain loops.
     """
     if torch.compiler.is_exporting() and mask is not None:
         return (_looped if looped else _folded)(query, key, value, mask)
-    causal_rows = query.size(2) - (0 if mask is None else mask.size(-2))
-    if mask is None or causal_rows == 0:
+    if mask is None or not mask.ndim or not (causal_rows := query.size(2) - mask.size(-2)):
         return _kernel(query, key, value, mask)
     causal = _kernel(query[:, :, :causal_rows], key[:, :, :causal_rows], value[:, :, :causal_rows], None)
     return torch.cat([causal, _kernel(query[:, :, causal_rows:], key, value, mask)], dim=2)
@@ -28,7 +27,8 @@ def _kernel(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> T
     grouped = query.size(1) != key.size(1)
     if query.is_cpu and value.dtype == torch.bfloat16 and not grouped and key.size(2) <= _LONGEST_EXPLICIT:
         return _explicit(query, key, value, mask)
-    return F.scaled_dot_product_attention(query, key, value, mask, is_causal=mask is None, enable_gqa=grouped)
+    listed = mask if mask is not None and mask.ndim else None
+    return F.scaled_dot_product_attention(query, key, value, listed, is_causal=mask is None, enable_gqa=grouped)
 
 
 def _explicit(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:

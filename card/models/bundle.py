@@ -16,6 +16,7 @@ from card.data.tokenizer import Tokenizer
 from card.errors import UserError
 from card.models.config import ModelConfig
 from card.models.draft_head import Head, head_of
+from card.models.tracformer import network_of
 from card.models.transformer import Transformer
 from card.records import staged
 
@@ -56,7 +57,7 @@ class Bundle:
             if shape.tied:
                 weights["output.weight"] = weights["embedding.weight"][: shape.vocab_size]
             as_stored = as_stored and not shape.small
-            transformer = _filled(lambda: Transformer(shape), weights, device, as_stored)
+            transformer = _filled(lambda: network_of(shape), weights, device, as_stored)
             head = None
             if head_shape:
                 head = _filled(lambda: head_of(head_shape), load_file(folder / _HEAD_WEIGHTS), device)

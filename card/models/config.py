@@ -27,7 +27,11 @@ class RopeScaling:
 
 @dataclass(frozen=True)
 class Architecture:
-    """`head_size` is given only where it is not width / heads. A `tied` model stores its embedding for its output."""
+    """`head_size` is given only where it is not width / heads. A `tied` model stores its embedding for its output.
+
+    Above an `attention_block` of 1 the model `denoises`: a token sees all of its block, and the blocks before.
+    With an `encoder` it is a Tracformer, whose `layers` are levels of three blocks.
+    """
 
     vocab_size: int
     layers: int
@@ -43,6 +47,8 @@ class Architecture:
     qkv_bias: bool = False
     tied: bool = False
     rope_scaling: RopeScaling | None = None
+    attention_block: int = 1
+    encoder: str | None = None
 
     @classmethod
     def of(cls, settings: ModelSettings, vocab_size: int) -> "Architecture":
@@ -61,8 +67,22 @@ class Architecture:
         return self.vocab_size
 
     @property
+    def denoises(self) -> bool:
+        return self.attention_block > 1
+
+    @property
+    def causal(self) -> bool:
+        return not self.denoises and not self.encoder
+
+    @property
+    def cache_layers(self) -> int:
+        return self.layers * (3 if self.encoder else 1)
+
+    @property
     def block_weights(self) -> int:
-        return self.width * (2 * (self.heads + self.kv_heads) * self.head_width + 3 * self.feed_forward)
+        """Those of one of `layers`. A Tracformer's decoder has keys and values for each side."""
+        block = self.width * (2 * (self.heads + self.kv_heads) * self.head_width + 3 * self.feed_forward)
+        return 3 * block + 2 * self.width * self.kv_heads * self.head_width if self.encoder else block
 
     @property
     def weights(self) -> int:
@@ -76,7 +96,7 @@ class Architecture:
 
     @property
     def cache_bytes_per_token(self) -> int:
-        return 4 * self.layers * 2 * self.kv_heads * self.head_width
+        return 4 * self.cache_layers * 2 * self.kv_heads * self.head_width
 
     @property
     def training_flops_per_token(self) -> int:

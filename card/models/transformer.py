@@ -1,5 +1,7 @@
 """The one transformer, in the Llama and Qwen3 shape. Positions and the attention mask are arguments."""
 
+from collections.abc import Iterator
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -23,15 +25,19 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, rotation: Tensor, mask: Tensor | None, cache: Cache | None, layer: int) -> Tensor:
         return self.out(self.mixed(self.qkv(x), rotation, mask, cache, layer))
 
-    def mixed(
-        self, qkv: Tensor, rotation: Tensor, mask: Tensor | None, cache: Cache | None, layer: int, looped: bool = True
-    ) -> Tensor:
-        """All that lies between the two matrix products."""
+    def heads(self, qkv: Tensor, rotation: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Queries [B, T, H, D], and keys and values [B, T, G, D]."""
         shape = self.shape
         qkv = qkv if self.qkv_bias is None else qkv + self.qkv_bias.to(qkv.dtype)
         heads = qkv.unflatten(-1, (-1, shape.head_width))
         query, key, value = heads.split([shape.heads, shape.kv_heads, shape.kv_heads], dim=2)
-        query, key = _rotate(self.query_norm(query), rotation), _rotate(self.key_norm(key), rotation)
+        return rotated(self.query_norm(query), rotation), rotated(self.key_norm(key), rotation), value
+
+    def mixed(
+        self, qkv: Tensor, rotation: Tensor, mask: Tensor | None, cache: Cache | None, layer: int, looped: bool = True
+    ) -> Tensor:
+        """All that lies between the two matrix products."""
+        query, key, value = self.heads(qkv, rotation)
         if cache is None:
             key, value = key.transpose(1, 2), value.transpose(1, 2)
         else:
@@ -92,7 +98,7 @@ class Transformer(nn.Module):
         super().__init__()
         self.shape = shape
         self.embedding = TokenEmbedding(shape.vocab_size + 1, shape.width)
-        self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
+        self.blocks = nn.ModuleList(self.new_blocks())
         self.norm = RMSNorm(shape.width, shape.norm_eps)
         self.output = nn.Linear(shape.width, shape.vocab_size, bias=False)
         self.register_buffer("rotations", _rotations(shape), persistent=False)
@@ -100,6 +106,9 @@ class Transformer(nn.Module):
             # Every block starts as the identity and the output as uniform, so no warm-up is wasted.
             if name.endswith(("out.weight", "output.weight")):
                 nn.init.zeros_(weight)
+
+    def new_blocks(self) -> Iterator[nn.Module]:
+        return (Block(self.shape) for _ in range(self.shape.layers))
 
     def forward(
         self,
@@ -121,7 +130,7 @@ class Transformer(nn.Module):
 
     def new_cache_store(self, batch: int, capacity: int) -> Tensor:
         shape = self.shape
-        return self.norm.weight.new_zeros(batch, shape.layers, 2, shape.kv_heads, capacity, shape.head_width)
+        return self.norm.weight.new_zeros(batch, shape.cache_layers, 2, shape.kv_heads, capacity, shape.head_width)
 
 
 def _rotations(shape: Architecture) -> Tensor:
@@ -135,7 +144,7 @@ def _rotations(shape: Architecture) -> Tensor:
     return gain * torch.stack([angles.cos(), angles.sin()], dim=1)
 
 
-def _rotate(x: Tensor, rotation: Tensor) -> Tensor:
+def rotated(x: Tensor, rotation: Tensor) -> Tensor:
     cos, sin = rotation.to(x.dtype).chunk(2, dim=-2)
     first, second = x.chunk(2, dim=-1)
     return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)

@@ -21,6 +21,8 @@ def export(source: Path, target: Path) -> str:
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise UserError(f"{target} exists, and is not an empty folder. Give a new one.")
     ours = ModelConfig.read(source)
+    if not ours.architecture.causal:
+        raise UserError(f"transformers has no class for a model trained as {ours.objective}. Export a causal one.")
     shape, tokenizer, stored = ours.architecture, ours.tokenizer(source), load_file(source / WEIGHTS)
     # fp16 is only how we store what was trained in fp32 or bf16; activations may overflow it.
     dtype = torch.bfloat16 if stored["embedding.weight"].dtype == torch.bfloat16 else torch.float32

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,8 +14,9 @@ from card.data.corpus import Corpus, Tokens, require_window
 from card.models.bundle import Bundle
 from card.models.config import Architecture, HeadShape, ModelConfig
 from card.models.draft_head import DraftHead, Head, ShortlistHead
+from card.models.tracformer import network_of
 from card.models.transformer import Transformer
-from card.objectives import OBJECTIVES, draft
+from card.objectives import OBJECTIVES, draft, shape_for
 from card.settings import Settings
 from card.training.loop import TrainingSummary, train
 
@@ -46,16 +48,22 @@ def pretrain(
 
 def _new(settings: Settings, corpus: Corpus, device: torch.device) -> Bundle:
     tokenizer = corpus.tokenizer_for(settings.data)
-    shape, decode = Architecture.of(settings.model, tokenizer.vocab_size), settings.decode.without_sampling()
-    config = ModelConfig(shape, settings.objective.name, tokenizer.start, tokenizer.hash, decode)
-    return Bundle(config, tokenizer, Transformer(shape).to(device))
+    shape = shape_for(settings.objective, Architecture.of(settings.model, tokenizer.vocab_size))
+    config = ModelConfig(shape, settings.objective.name, tokenizer.start, tokenizer.hash, _stored_decode(settings))
+    return Bundle(config, tokenizer, network_of(shape).to(device))
 
 
 def _continued(init: Bundle, settings: Settings) -> Bundle:
     """A tied output matrix goes its own way from here, and a draft head would no longer fit."""
-    shape, decode = replace(init.config.architecture, tied=False), settings.decode.without_sampling()
-    config = replace(init.config, architecture=shape, objective=settings.objective.name, decode=decode, draft_head=None)
+    shape = init.transformer.shape = shape_for(settings.objective, replace(init.config.architecture, tied=False))
+    changes: dict[str, Any] = {"objective": settings.objective.name, "decode": _stored_decode(settings)}
+    config = replace(init.config, architecture=shape, draft_head=None, **changes)
     return Bundle(config, init.tokenizer, init.transformer.requires_grad_())
+
+
+def _stored_decode(settings: Settings) -> dict[str, Any]:
+    mode = OBJECTIVES[settings.objective.name].mode_or_default(settings.decode.mode)
+    return settings.decode.without_sampling() | {"mode": mode}
 
 
 def adapt(base: Bundle, settings: Settings, corpus: Corpus, folder: Path) -> tuple[Bundle, TrainingSummary]:

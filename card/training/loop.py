@@ -89,6 +89,7 @@ def train(
                 review()
                 started = time.perf_counter() - state.seconds
 
+    state.optimizer.finish()
     trained = state.step * step_tokens
     precision = "bf16" if dtype == torch.bfloat16 else "fp32"
     return TrainingSummary(

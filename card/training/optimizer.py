@@ -68,6 +68,21 @@ class _Adam:
         adam(*tensors, [], self._steps, fused=True, lr=rate * self.rate_factor, **_ADAM)
 
 
+class _Average:
+    """A moving average of the weights. It starts at zero, and is divided by the share that it has gathered."""
+
+    def __init__(self, weights: list[Tensor], decay: float) -> None:
+        self.weights, self.decay = [*weights, weights[0].new_ones(())], decay
+        self.state = [torch.zeros_like(weight) for weight in self.weights]
+
+    def step(self) -> None:
+        torch._foreach_lerp_(self.state, self.weights, 1 - self.decay)
+
+    def adopt(self) -> None:
+        for weight, average in zip(self.weights, self.state, strict=True):
+            weight.copy_(average / self.state[-1])
+
+
 class Optimizer:
     """`state` is every tensor that a checkpoint must hold."""
 
@@ -91,7 +106,10 @@ class Optimizer:
             *(_Muon(weights, settings.weight_decay, dtype) for weights in by_shape.values()),
             *(_Adam(weights, factor) for factor, weights in by_rate.items()),
         ]
+        trained = [weight for group in self._groups for weight in group.weights]
+        self._averages = [_Average(trained, settings.averaging)] if settings.averaging else []
         self.state = [tensor for group in self._groups for tensor in group.state]
+        self.state += [tensor for average in self._averages for tensor in average.state]
 
     @torch.no_grad()
     def step(self, rate_scale: float) -> None:
@@ -100,3 +118,10 @@ class Optimizer:
             group.step([cast(Tensor, weight.grad) for weight in group.weights], self._peak_rate * rate_scale)
             for weight in group.weights:
                 weight.grad = None
+        for average in self._averages:
+            average.step()
+
+    @torch.no_grad()
+    def finish(self) -> None:
+        for average in self._averages:
+            average.adopt()

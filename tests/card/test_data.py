@@ -120,3 +120,33 @@ def test_an_epoch_takes_each_window_once_and_any_step_can_be_drawn_again():
 @given(st.integers(11, 45), st.integers(0, 50))
 def test_windows_are_whole_however_short_the_text(length, step):
     assert Batches(np.arange(length), context=10, batch_size=3, seed=0)[step].shape == (3, 11)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        '{"id": 1, "text": "é\\u2028a"}\n{"text": "b\\n"}'.encode(),
+        '{"Text": "é\u2028a", "url": "u"}\r\n\r\n{"Text": null}\r\n{"text": "b\\n"}\r\n'.encode("utf-8-sig"),
+        '{"body": "é\u2028a"}\n{"body": "b\\n"}\n'.encode("utf-16"),
+    ],
+)
+def test_json_lines_give_a_document_for_each_record(tmp_path, saved):
+    (tmp_path / "a.JSONL").write_bytes(saved)
+    assert list(Documents(tmp_path)) == ["é\u2028a", "b\n"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('{"a": "x", "b": "y"}', r"line 1.*data\.field to one of a, b"),
+        ('{"a": "x"}\n\n{"b": "y"}', "line 3, has no field 'a'"),
+        ('{"text": "x"}\n{"text": 5}', "line 2, has no string"),
+        ('{"text": "x"}\n{"text": "y', "line 2, is not valid JSON"),
+        ('{"text": "\\ud800"}', "line 1, is not valid JSON"),
+        ('["x"]', "not a JSON object"),
+    ],
+)
+def test_a_record_that_is_broken_or_ambiguous_is_named(tmp_path, content, cause):
+    (path := tmp_path / "a.jsonl").write_text(content)
+    with pytest.raises(UserError, match=cause):
+        list(Documents(path))

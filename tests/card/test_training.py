@@ -63,8 +63,9 @@ def test_training_beats_token_frequencies_on_held_out_text(pretrain, corpus, tmp
     )
 
 
-def test_an_interrupted_run_ends_with_the_same_weights(pretrain, tmp_path, monkeypatch):
-    settings = SMOKE.changed({"train.checkpoint_every": 7, "objective.recipe": "paper"})
+@pytest.mark.parametrize("own", [{"objective.recipe": "paper"}, {"objective.name": "bd3lm", "train.averaging": 0.9}])
+def test_an_interrupted_run_ends_with_the_same_weights(pretrain, tmp_path, monkeypatch, own):
+    settings = SMOKE.changed({"train.checkpoint_every": 7, **own})
     unbroken, _ = pretrain("unbroken", settings)
     step, calls = Optimizer.step, []
 
@@ -171,3 +172,14 @@ def test_a_gpu_learns_what_the_cpu_does(pretrain, corpus, tmp_path, recipe):
     assert summary.compiled
     assert ours == pytest.approx(reference, rel=0.03)
     assert jobs.adapt(on_gpu, settings, corpus, tmp_path)[1].steps == summary.steps
+
+
+def test_averaging_ends_on_the_weighted_mean_of_the_steps_weights():
+    model = torch.nn.ModuleDict({"output": torch.nn.Linear(3, 2, bias=False)})
+    optimizer, seen = Optimizer(model, replace(SMOKE.train, averaging=0.5), torch.float32), []
+    for _ in range(3):
+        model.output.weight.grad = torch.randn(2, 3)
+        optimizer.step(1.0)
+        seen.append(model.output.weight.detach().clone())
+    optimizer.finish()
+    torch.testing.assert_close(model.output.weight.detach(), (seen[0] + 2 * seen[1] + 4 * seen[2]) / 7)
