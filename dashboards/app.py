@@ -3,7 +3,7 @@
 import streamlit as st
 
 from dashboards import address, records, widgets
-from dashboards.views import endpoint, parameters, playground, runs, studies, trade_offs
+from dashboards.views import comparisons, endpoint, parameters, playground, runs, studies, trade_offs
 from flows.workspace import Workspace
 
 st.set_page_config(layout="wide")
@@ -14,6 +14,7 @@ page = st.navigation(
         st.Page(lambda: trade_offs.show(shelf), title="Trade-offs", url_path="trade-offs", default=True),
         st.Page(lambda: studies.show(shelf), title="Studies", url_path="studies"),
         st.Page(lambda: parameters.show(shelf), title="Parameters", url_path="parameters"),
+        st.Page(lambda: comparisons.show(shelf), title="Comparisons", url_path="comparisons"),
         st.Page(lambda: runs.show(shelf), title="Runs", url_path="runs"),
         st.Page(playground.show, title="Playground", url_path="playground"),
         st.Page(endpoint.show, title="Endpoint", url_path="endpoint"),

@@ -67,4 +67,4 @@ class Client:
                 raise Unreachable from error
 
 
-_MODEL_KEYS = "id", "objective", "decode", "system_fingerprint", "max_model_len", "load_error"
+_MODEL_KEYS = "id", "objective", "modes", "infills", "decode", "system_fingerprint", "max_model_len", "load_error"

@@ -15,6 +15,7 @@ from card.training.metrics_log import Progress
 from flows import export
 from flows.reports.trade_off import Landscape
 from flows.workspace import Workspace
+from flows.workspace.comparisons import Comparison, Standing
 from flows.workspace.jobs import Job
 from flows.workspace.locks import is_locked
 from flows.workspace.registry import Promotion, Registry
@@ -71,6 +72,15 @@ class StudyRecord:
 
 
 @dataclass(frozen=True, eq=False)
+class ComparisonRecord:
+    comparison: Comparison
+    status: str
+    standings: list[Standing]
+    trials: list[Trial]
+    damaged: list[str]
+
+
+@dataclass(frozen=True, eq=False)
 class RunRecord:
     run: Run
     status: str
@@ -105,10 +115,20 @@ def _read_study(study: Study) -> StudyRecord:
     return StudyRecord(study, study.status, study.trials(damaged.append), damaged)
 
 
+def _read_comparison(comparison: Comparison) -> ComparisonRecord:
+    damaged: list[str] = []
+    _ = comparison.provenance, comparison.experiment, comparison.error
+    trials = comparison.trials(damaged.append)
+    return ComparisonRecord(comparison, comparison.status, comparison.standings, trials, damaged)
+
+
 def _read_run(run: Run) -> RunRecord:
     damaged: list[str] = []
     _ = run.provenance, run.plan
     return RunRecord(run, run.status, run.result or {}, run.error, run.metrics.latest(damaged.append), damaged)
+
+
+_READERS: dict[type, Any] = {Study: _read_study, Comparison: _read_comparison, Run: _read_run}
 
 
 class Shelf:
@@ -117,7 +137,7 @@ class Shelf:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self._unreadable: list[str] = []
-        self._records: list[StudyRecord | RunRecord] = []
+        self._records: list[StudyRecord | ComparisonRecord | RunRecord] = []
         self._seen: dict[Job | Path, object] = {}
 
     @property
@@ -142,6 +162,10 @@ class Shelf:
     def studies(self) -> list[StudyRecord]:
         return [*filter(None, map(self.study, self.study_names))]
 
+    def comparisons(self) -> list[ComparisonRecord]:
+        self._watch(self.workspace.comparisons)
+        return [*filter(None, map(self._record, reversed(Comparison.all(self.workspace))))]
+
     def runs(self) -> list[RunRecord]:
         self._watch(self.workspace.runs)
         return [*filter(None, map(self._record, reversed(Run.all(self.workspace))))]
@@ -162,7 +186,7 @@ class Shelf:
         stamp = self._watch(job)
         with self._skipping(job.parent(job.workspace) / job.name):
             if job not in _CACHE or _CACHE[job][0] != stamp:
-                _CACHE[job] = stamp, _read_study(job) if isinstance(job, Study) else _read_run(job)
+                _CACHE[job] = stamp, _READERS[type(job)](job)
             self._records.append(record := _CACHE[job][1])
             return record
         return None

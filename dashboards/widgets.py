@@ -25,7 +25,8 @@ TERMS = {
     "front": "No other trial is both better and faster.",
     "repetition": "The share of four-token runs in its samples that repeat. Far above real text's, it is looping.",
     "mode": "single: one token a pass. exact: several checked drafts, with the same text. threshold: every guess that "
-    "is surer than τ, at some cost in quality.",
+    "is surer than τ, at some cost in quality. ancestral: one token a pass, in random order.",
+    "bound": "Its bits per byte are an upper bound: the true figure is no worse.",
 }
 _COLUMNS = {
     "bits_per_byte": ("bits/byte", "%.3f"),
@@ -107,9 +108,9 @@ def command(*words: str) -> str:
     return shlex.join(["card", *words, "--workspace", str(Workspace.at(None).root)])
 
 
-def nothing_yet(kind: str) -> None:
-    st.info(f"This workspace has no {kind} yet. Make one with `card run`, and this page will show it.")
-    st.code(command("run", "my-text.txt"), language=None)
+def nothing_yet(kind: str, maker: str = "run") -> None:
+    st.info(f"This workspace has no {kind} yet. Make one with `card {maker}`, and this page will show it.")
+    st.code(command(maker, "my-text.txt"), language=None)
 
 
 def chosen_study(shelf: Shelf, place: Any) -> StudyRecord | None:

@@ -9,7 +9,7 @@ from card.language_model import LanguageModel
 from card.metrics.speed import Contender, Speed, Workload, measure
 from card.objectives import OBJECTIVES
 
-_PROMPTS, _SCORED_TOKENS = 256, 16_384
+_PROMPTS, _SCORED_TOKENS, _AFFORDABLE_PASSES = 256, 16_384, 32
 
 
 def speeds(
@@ -27,11 +27,15 @@ def bench(
     """A row for each mode, `single` first; its bits per byte are on the text that the prompts come from."""
 
     @cache
-    def bits_per_byte(mode: str) -> float:
+    def quality(mode: str) -> dict[str, Any]:
         if mode == "exact":
-            return bits_per_byte("single")
-        return model.score_tokens(tokens, _SCORED_TOKENS, None, **decode | {"mode": mode}).bits_per_byte
+            return quality("single")
+        found = model.score_tokens(tokens, scored_tokens, None, None, **decode | {"mode": mode})
+        return {"bits_per_byte": found.bits_per_byte, "bound": found.bound}
 
+    # A denoiser's replay takes a pass for each token of a block.
+    shape = model.config.architecture
+    scored_tokens = _SCORED_TOKENS // max(1, min(shape.attention_block, shape.context) // _AFFORDABLE_PASSES)
     modes = list(dict.fromkeys(["single", *OBJECTIVES[model.config.objective].modes]))
     timed = zip(modes, speeds(model, tokens, decode, modes, seconds, batch_size), strict=True)
-    return [{"mode": mode, "bits_per_byte": bits_per_byte(mode), **asdict(speed)} for mode, speed in timed]
+    return [{"mode": mode, **quality(mode), **asdict(speed)} for mode, speed in timed]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flows.workspace import Workspace
+from flows.workspace.comparisons import Comparison
 from flows.workspace.locks import is_held, is_locked
 from flows.workspace.registry import Registry
 from flows.workspace.runs import Run
@@ -33,7 +34,10 @@ def clean(workspace: Workspace, dry_run: bool) -> list[Removal]:
 
 def _unneeded(workspace: Workspace) -> Iterator[Path]:
     runs, studies = Run.all(workspace), Study.all(workspace)
-    needed, unfinished = _needed(workspace, runs, studies), {each.name for each in studies if each.status != "finished"}
+    needed, unfinished = (
+        _needed(workspace, runs, studies),
+        {each.name for each in (*studies, *Comparison.all(workspace)) if each.status != "finished"},
+    )
     promoted = [
         config.parent for config in workspace.models.glob("[!.]*/config.json") if Registry.is_stored(config.parent)
     ]
@@ -63,6 +67,8 @@ def _needed(workspace: Workspace, runs: list[Run], studies: list[Study]) -> set[
             needed |= {workspace.root / trial.decoded.model for trial in fronts}
         if study.status != "finished":
             needed |= {Run(workspace, name).model for name in study.kept.runs.values()}
+    for comparison in Comparison.all(workspace):
+        needed |= {Run(workspace, name).model for name in comparison.kept.runs.values()}
     # Extending a study would otherwise train a kept head's model again.
     return needed | {workspace.root / run.plan.source for run in runs if run.model in needed and run.plan.source}
 

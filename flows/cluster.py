@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import Any
 from unittest.mock import patch
 
 from card.errors import UserError
@@ -81,6 +82,23 @@ def connected(wanted_gpus: int | None = None) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
+
+
+@contextmanager
+def actor(kind: type, resources: dict[str, float], *arguments: object) -> Iterator[Any]:
+    """A `kind` that holds a trial's resources. What it refuses is refused here, without Ray's traceback."""
+    import ray
+
+    asked = {"num_cpus": resources.get("CPU", 0), "num_gpus": resources.get("GPU", 0)}
+    handle: Any = ray.remote(kind).options(**asked).remote(*arguments)
+    try:
+        yield handle
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, UserError):
+            raise error.cause from None
+        raise
+    finally:
+        ray.kill(handle)
 
 
 def confine_serve_replica() -> None:

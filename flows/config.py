@@ -39,18 +39,34 @@ class Config:
 
 
 def load_config(
-    preset: str | None, file: Path | None, overrides: Sequence[str], base: Settings | None = None
+    preset: str | None,
+    file: Path | None,
+    overrides: Sequence[str],
+    base: Settings | None = None,
+    defaults: Mapping[str, Any] | None = None,
 ) -> Config:
-    """Without a `preset`, settings start from `base` if there is one."""
+    """Without a `preset`, settings start from `base` if there is one. `defaults` lie between that and the user's."""
     given = dict(_flatten(read_yaml(file))) if file else {}
     given |= map(_parse_override, overrides)
     given = {key: checked_value(key, value) for key, value in given.items()}
     sections = asdict(base) if base and not preset else _preset_sections(preset or _default_preset())
-    if any(given.get(f"train.{budget}") for budget in TrainSettings.BUDGETS):
-        sections["train"] |= dict.fromkeys(TrainSettings.BUDGETS)
-    for name, kind in Settings.sections().items():
-        sections[name] |= kind.with_needs(_section(given, name))
+    for layer in defaults or {}, given:
+        if any(layer.get(f"train.{budget}") for budget in TrainSettings.BUDGETS):
+            sections["train"] |= dict.fromkeys(TrainSettings.BUDGETS)
+        for name in sections:
+            sections[name] |= _section(with_needs(layer), name)
     return Config(Settings.from_dict(sections), given, bool(base and not preset and base.train.init))
+
+
+def checked_settings(content: Mapping[Any, Any]) -> dict[str, Any]:
+    """By dotted key, from settings that may be nested."""
+    return {key: checked_value(key, value) for key, value in _flatten(content)}
+
+
+def with_needs(given: Mapping[str, Any]) -> dict[str, Any]:
+    """See `Section.with_needs`."""
+    sections = {name: kind.with_needs(_section(given, name)) for name, kind in Settings.sections().items()}
+    return {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
 
 
 def _preset_sections(preset: str) -> dict[str, Any]:

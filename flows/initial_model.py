@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from card.errors import UserError
 from card.models.config import ModelConfig
+from card.objectives import shape_for
 from flows.config import Config
 from flows.workspace import Workspace
 from flows.workspace.registry import Registry
@@ -27,6 +28,11 @@ def with_initial_model(workspace: Workspace, config: Config) -> Config:
     refuse_decided(config.given)
     folder, settings = Registry(workspace).kept(model), config.settings
     shape = ModelConfig.read(folder).architecture
+    if shape_for(settings.objective, shape).encoder != shape.encoder:
+        raise UserError(
+            f"{model} has other layers than this objective trains: a Tracformer goes on only from its like. "
+            "Leave out train.init, or change the objective."
+        )
     if config.given.get("model.context", 0) > shape.context:
         raise UserError(f"model.context is {settings.model.context}, and {model} takes at most {shape.context}.")
     changes = {f"model.{name}": getattr(shape, name) for name in _SIZES} | {

@@ -13,7 +13,8 @@ from sweeps.selection import Rule
 
 def bits_per_byte(folder: Path, corpus: Corpus, split: str) -> float:
     """Under the model's own decoding settings."""
-    return reported_score(LanguageModel(folder, compile=False), corpus, split)
+    model = LanguageModel(folder, compile=False)
+    return reported_score(model, corpus.tokens(split, model.tokenizer)).bits_per_byte
 
 
 def promote_if_better(study: Study, corpus: Corpus) -> Choice:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from card.data.corpus import Corpus
 from card.errors import UserError
+from card.objectives import OBJECTIVES, refuse_unread
 from card.settings import Settings
 from card.training.schedule import counted_steps
 from flows import cluster
@@ -23,6 +24,14 @@ def check_training(settings: Settings) -> None:
         raise UserError(f"train.workers is {train.workers}, above train.batch_size ({train.batch_size}). Raise that.")
     if train.workers and cluster.is_embedded():
         cluster.Capacity.of_machine().for_each(train.workers)
+
+
+def check_objective(settings: Settings, overrides: Sequence[str]) -> None:
+    """Refuse overrides that the objective would ignore. A shared file may hold any."""
+    keys = [override.partition("=")[0] for override in overrides]
+    refuse_unread(name := settings.objective.name, keys)
+    if "decode.mode" in keys and settings.decode.mode not in (modes := OBJECTIVES[name].modes):
+        raise UserError(f"A model trained as {name} has no {settings.decode.mode} mode. Use {' or '.join(modes)}.")
 
 
 def plan_for(workspace: Workspace, settings: Settings, corpus: Corpus, base: Path | None = None) -> Plan:

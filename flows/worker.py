@@ -8,9 +8,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from card.data.corpus import Corpus
+from card.data.corpus import Corpus, Tokens
+from card.data.queries import Query
 from card.language_model import LanguageModel
+from card.metrics.likelihood import Score
 from card.models.bundle import Bundle
+from card.objectives import OBJECTIVES
 from card.training import jobs
 from flows.sweeping.scoring import scores
 from flows.workspace.runs import Run
@@ -35,11 +38,11 @@ def execute(run: Run, device: torch.device) -> None:
         run.checkpoint.unlink(missing_ok=True)
 
 
-def reported_score(model: LanguageModel, corpus: Corpus, split: str, **decode: Any) -> float:
-    """Bits per byte, on a sample if the split is long."""
+def reported_score(model: LanguageModel, tokens: Tokens, query: Query | None = None, **decode: Any) -> Score:
+    """On a sample, if the text is long."""
     on_cpu, weights = model.engine.kernels.device.type == "cpu", model.config.architecture.weights
     most = min(_REPORTED_TOKENS, max(_FEWEST_TOKENS, _CPU_WORK // weights)) if on_cpu else _REPORTED_TOKENS
-    return model.score_tokens(corpus.tokens(split, model.tokenizer), most, **decode).bits_per_byte
+    return model.score_tokens(tokens, most, None, query, **decode)
 
 
 def _is_first_worker() -> bool:
@@ -59,7 +62,9 @@ def _full_training(run: Run, corpus: Corpus, device: torch.device) -> dict[str, 
     shutil.rmtree(run.model, ignore_errors=True)
     bundle.save(run.model)
     model = LanguageModel(run.model, str(device), compile=False, precision="auto")
-    return asdict(summary) | {"bits_per_byte": reported_score(model, corpus, "test", mode="single")}
+    mode = OBJECTIVES[model.config.objective].modes[0]
+    found = reported_score(model, corpus.tokens("test", model.tokenizer), mode=mode)
+    return asdict(summary) | {"bits_per_byte": found.bits_per_byte, "bound": found.bound}
 
 
 def _initial_model(run: Run) -> Path | None:

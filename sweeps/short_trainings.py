@@ -41,11 +41,10 @@ def worth_training(trials: Sequence[Trial], most: int, fill: bool = False) -> li
     """
     failed = [trial.params for trial in trials if trial.stage == FULL]
     figures = {
-        trial.number: (found.final.single.bits_per_byte, found.flops_per_token, found.final.parallel.bits_per_byte)
+        trial.number: (trial.goal_values[0], found.flops_per_token, trial.goal_values[1])
         for trial in trials
         if isinstance(found := trial.outcome, Trained)
         and found.final
-        and found.final.parallel
         and not trial.baseline
         and trial.params not in failed
     }

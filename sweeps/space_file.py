@@ -76,7 +76,9 @@ def _searchable(key: str, checked: Checked) -> str:
     section, name = key.split(".")
     if section == "decode" and name in DecodeSettings.SAMPLING:
         raise UserError(f"{key} cannot be searched: likelihood says nothing about sampling. Give it when you generate.")
-    if section in ("sweep", "serve") or key in ("data.encoding", "train.init"):
+    if key == "objective.name":
+        raise UserError("A study has one objective. To set several side by side, use `card compare`.")
+    if section in ("sweep", "serve") or key in ("data.encoding", "data.field", "train.init"):
         raise UserError(f"{key} is the same for a whole study, and cannot be searched. Give it as {key}=VALUE.")
     return key
 

@@ -12,7 +12,6 @@ from dashboards.client import Client, Refused, Unreachable
 from dashboards.views.served import served_models
 from flows.reports import style
 
-_MODES = "single", "exact", "threshold"
 _PASS_COLOURS = style.SKY, style.ORANGE, style.GREEN, style.PINK
 _MOST_TOKENS = 2048
 
@@ -22,6 +21,7 @@ class _Outcome:
     """`tokens` holds each one's text and pass."""
 
     prompt: str
+    suffix: str
     tokens: list[tuple[str, int]] = field(default_factory=list)
     forwards: int = 0
     first_seconds: float = 0
@@ -39,13 +39,20 @@ def show() -> None:
         return
     left, right = st.columns([3, 2], gap="large")
     prompt = left.text_area("Prompt", placeholder="Text for the model to continue. It may be empty.", max_chars=100_000)
+    suffix = left.text_area(
+        "Text after the gap",
+        placeholder="Leave it empty to continue the prompt.",
+        max_chars=100_000,
+        height=68,
+        help="The gap gets exactly as many tokens as are asked for. MDLM and Tracformer models can fill one.",
+    )
     with right:
-        common = _sampling() | {"prompt": prompt, "token_forwards": True}
+        common = _sampling() | {"prompt": prompt, "suffix": suffix, "token_forwards": True}
         wanted = st.button("Generate", type="primary", width="stretch")
     sides = []
-    for column, side, mode in zip(st.columns(2, border=True), "ab", _MODES, strict=False):
+    for column, side in zip(st.columns(2, border=True), "ab", strict=True):
         with column:
-            sides.append((side, common | _settings(side, mode, [each["id"] for each in models]), st.empty()))
+            sides.append((side, common | _settings(side, {each["id"]: each["modes"] for each in models}), st.empty()))
     # One after the other, so that neither slows the other down.
     for side, request, place in sides:
         if wanted:
@@ -69,13 +76,14 @@ def _sampling() -> dict[str, Any]:
     }
 
 
-def _settings(side: str, mode: str, names: list[str]) -> dict[str, Any]:
+def _settings(side: str, modes_of: dict[str, list[str]]) -> dict[str, Any]:
     first, second = st.columns(2)
-    address.one_of(f"model_{side}", names)
-    address.one_of(f"mode_{side}", _MODES, mode)
+    address.one_of(f"model_{side}", list(modes_of))
+    modes = modes_of[model := first.selectbox("Model", modes_of, key=f"model_{side}")]
+    address.one_of(f"mode_{side}", modes, "single" if side == "a" else modes[0])
     chosen: dict[str, Any] = {
-        "model": first.selectbox("Model", names, key=f"model_{side}"),
-        "mode": second.selectbox("Mode", _MODES, key=f"mode_{side}", help=widgets.TERMS["mode"]),
+        "model": model,
+        "mode": second.selectbox("Mode", modes, key=f"mode_{side}", help=widgets.TERMS["mode"]),
     }
     if chosen["mode"] == "threshold":
         controls = {
@@ -90,7 +98,7 @@ def _settings(side: str, mode: str, names: list[str]) -> dict[str, Any]:
 
 
 def _generate(client: Client, request: dict[str, Any], place: Any) -> _Outcome:
-    outcome, started = _Outcome(request["prompt"]), perf_counter()
+    outcome, started = _Outcome(request["prompt"], request["suffix"]), perf_counter()
     try:
         for choice in client.stream(request):
             outcome.seconds = perf_counter() - started
@@ -127,4 +135,5 @@ def _coloured(outcome: _Outcome) -> str:
     for text, number in outcome.tokens:
         colour = _PASS_COLOURS[number % len(_PASS_COLOURS)]
         spans.append(f'<span title="pass {number:d}" style="background:{colour}55">{html.escape(text)}</span>')
-    return f'<div class="tokens"><b>{html.escape(outcome.prompt)}</b>{"".join(spans)}</div>'
+    before, after = (f"<b>{html.escape(text)}</b>" * bool(text) for text in (outcome.prompt, outcome.suffix))
+    return f'<div class="tokens">{before}{"".join(spans)}{after}</div>'

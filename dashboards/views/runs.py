@@ -53,7 +53,12 @@ def show(shelf: Shelf) -> None:
         boxes = (f"<div><small>{kind}</small>{html.escape(text)}</div>" for kind, text in links)
         st.html(f'<div class="chain">{"→".join(boxes)}</div>')
     st.subheader("All runs", anchor=False)
-    widgets.table(pd.DataFrame(map(_row, records)), "runs", status=st.column_config.Column(help=_STATUS))
+    widgets.table(
+        pd.DataFrame(map(_row, records)),
+        "runs",
+        status=st.column_config.Column(help=_STATUS),
+        bound=st.column_config.CheckboxColumn(help=widgets.TERMS["bound"]),
+    )
 
 
 def _show_differences(compared: list[RunRecord]) -> None:
@@ -92,6 +97,7 @@ def _row(record: RunRecord) -> dict[str, object]:
         "step": latest and latest.step,
         "loss": latest and latest.loss,
         "whole_test_bits_per_byte": record.result.get("bits_per_byte"),
+        "bound": bool(record.result.get("bound")),
         "tokens_per_second": latest and latest.tokens / latest.seconds,
         "study": run.plan.study,
         "date": run.provenance.created[:10],

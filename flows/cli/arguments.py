@@ -40,7 +40,7 @@ _ARGUMENTS: dict[str, tuple[str, dict[str, Any]]] = {
         {"nargs": "*", "metavar": "MODEL", "help": "aliases, runs, folders or hub names (default: best)"},
     ),
     "[study]": ("study", {"nargs": "?", "metavar": "STUDY", "help": "a study's name"}),
-    "subject": ("subject", {"metavar": "NAME", "help": "a study, an alias or a run"}),
+    "subject": ("subject", {"metavar": "NAME", "help": "a study, a comparison, an alias or a run"}),
     "--space": ("--space", {"help": "all (default), masking, reweighting, decoding, precision, or a YAML file"}),
     "--seeds": ("--seeds", {"type": int, "metavar": "N", "help": "train the finalists with N seeds (default: 1)"}),
     "--from": ("--from", {"dest": "source", "metavar": "STUDY", "help": "start from its settings and fitting trials"}),
@@ -67,6 +67,33 @@ _ARGUMENTS: dict[str, tuple[str, dict[str, Any]]] = {
     "--prompt": ("--prompt", {"default": "", "help": "text to continue (default: none)"}),
     "--max-tokens": ("--max-tokens", {"type": int, "default": 128, "metavar": "N", "help": "default: 128"}),
     "--stop": ("--stop", {"action": "append", "default": [], "help": "end before this text; may be repeated"}),
+    "--text": (
+        "--text",
+        {"dest": "gapped", "metavar": "TEXT", "required": True, "help": 'with gaps of so many tokens: "a [[3]] b"'},
+    ),
+    "--query": (
+        "--query",
+        {"action": "append", "default": [], "help": "unknown tokens to score: 0.25-0.75, spans:50:0.5 or standard"},
+    ),
+    "--last-word": ("--last-word", {"action": "store_true", "help": "accuracy on each document's last word (LAMBADA)"}),
+    "--metrics": ("--metrics", {"default": "", "metavar": "LIST", "help": "any of bleu,bertscore,mauve"}),
+    "--samples": ("--samples", {"type": int, "default": 500, "metavar": "N", "help": "for --metrics (default: 500)"}),
+    "--bertscore-model": (
+        "--bertscore-model",
+        {"default": "FacebookAI/roberta-large", "metavar": "NAME", "help": "default: %(default)s"},
+    ),
+    "--mauve-model": (
+        "--mauve-model",
+        {"default": "openai-community/gpt2-large", "metavar": "NAME", "help": "default: %(default)s"},
+    ),
+    "--objectives": ("--objectives", {"metavar": "LIST", "help": "default: card,ar,mdlm,bd3lm,tracformer"}),
+    "--experiment": ("--experiment", {"metavar": "NAME", "help": "a shipped experiment, or a YAML file of contenders"}),
+    "--equal": ("--equal", {"choices": ("tokens", "time"), "help": "what every contender gets (default: tokens)"}),
+    "--also-on": (
+        "--also-on",
+        {"action": "append", "default": [], "metavar": "TEXT", "help": "score this text too; may be repeated"},
+    ),
+    "--seeds each": ("--seeds", {"type": int, "metavar": "N", "help": "train each with N seeds (default: 1)"}),
     "--prompts": ("--prompts", {"metavar": "TEXT", "help": f"{_TEXT} (default: the model's own corpus)"}),
     "--batch-size": ("--batch-size", {"type": int, "default": 1, "metavar": "N", "help": "concurrent requests"}),
     "--seconds": ("--seconds", {"type": _positive, "default": 5.0, "help": "time spent measuring (default: 5)"}),
@@ -99,20 +126,24 @@ class Command:
 
 _STUDY = ("[text]", "--space", "--name", "--trials", "--seeds", "--storage", "--note")
 _RULE = ("--budget", "--min-speed", "--trial", "--any-objective", "--allow-repetition")
+_EXTRAS = ("--query", "--last-word", "--metrics", "--samples", "--bertscore-model", "--mauve-model")
+_COMPARISON = ("[text]", "--objectives", "--experiment", "--equal", "--also-on", "--query", "--seeds each")
 COMMANDS = {
     "run": Command("prepare, train, sweep and promote", "studies:run", _STUDY),
     "prepare": Command("tokenize, split and version text", "data:prepare", ("[text]",)),
     "train": Command("train one model with Ray Train", "training:train", ("[text]", "--name", "--note")),
     "adapt": Command("train a draft head for a model", "training:adapt", ("model", "[text]", "--name", "--note")),
     "sweep": Command("search for speed and quality", "studies:sweep", (*_STUDY, "--model", "--from")),
+    "compare": Command("train each objective on one budget", "comparisons:compare", (*_COMPARISON, "--name", "--note")),
     "promote": Command(
         "point an alias at a study's best trial",
         "promotion:promote",
         ("[study]", *_RULE, "--rollback", "--alias"),
         False,
     ),
-    "eval": Command("score text in bits per byte", "models:evaluate", ("model", "text")),
+    "eval": Command("score text in bits per byte", "models:evaluate", ("model", "text", *_EXTRAS)),
     "generate": Command("continue a prompt", "models:generate", ("model", "--prompt", "--max-tokens", "--stop")),
+    "infill": Command("fill gaps from both sides", "models:infill", ("model", "--text")),
     "bench": Command("time each decoding mode", "models:bench", ("model", "--prompts", "--batch-size", "--seconds")),
     "export": Command("write a model for transformers", "models:export", ("model", "folder"), False),
     "serve": Command("host models behind OpenAI's API", "servers:serve", ("[models]", "--host key", "--port 8000")),
@@ -122,9 +153,12 @@ COMMANDS = {
         ("--host password", "--port 8501", "--base-path", "--endpoint"),
         False,
     ),
-    "list": Command("list corpora, runs, studies and aliases", "browse:list_all", (), False),
+    "list": Command("list corpora, runs, studies, comparisons and aliases", "browse:list_all", (), False),
     "show": Command(
-        "show a study, an alias or a run", "show:show", ("subject", "--export", "--html", "--budget"), False
+        "show a study, a comparison, an alias or a run",
+        "show:show",
+        ("subject", "--export", "--html", "--budget"),
+        False,
     ),
     "clean": Command("remove the models that nothing refers to", "browse:clean", ("--dry-run",), False),
 }

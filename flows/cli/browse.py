@@ -4,8 +4,9 @@ from argparse import Namespace
 from typing import Any
 
 import flows.clean
-from flows.cli.report import Report, next_command, table
+from flows.cli.report import Report, at_most, next_command, table
 from flows.workspace import Workspace, corpora
+from flows.workspace.comparisons import Comparison
 from flows.workspace.registry import Registry
 from flows.workspace.runs import Run
 from flows.workspace.studies import Study
@@ -31,7 +32,7 @@ def list_all(args: Namespace) -> Report:
         ],
         "runs": [
             {"run": run.name, "status": run.status}
-            | {key: (run.result or {}).get(key) for key in ("steps", "bits_per_byte")}
+            | {key: (run.result or {}).get(key) for key in ("steps", "bits_per_byte", "bound")}
             for run in Run.all(workspace)
             if not run.plan.short
         ],
@@ -39,20 +40,21 @@ def list_all(args: Namespace) -> Report:
             {"study": study.name, "status": study.status, "trials": len(study.trials())}
             for study in Study.all(workspace)
         ],
+        "comparisons": [
+            {"comparison": each.name, "status": each.status, "contenders": len(each.experiment.contenders)}
+            for each in Comparison.all(workspace)
+        ],
         "aliases": [
             {"alias": alias, "model": entries[-1].model, "study": entries[-1].study, "trial": entries[-1].trial}
             for alias, entries in Registry(workspace).history().items()
         ],
     }
-    tables = [
-        table(list(rows[0]), ([_cell(value) for value in row.values()] for row in rows))
-        for rows in found.values()
-        if rows
-    ]
+    tables = [table([key for key in rows[0] if key != "bound"], map(_cells, rows)) for rows in found.values() if rows]
     return Report(
         dict(found), "\n\n".join(tables) or f"{workspace.root} is empty. Start with: {next_command(args, 'run')}"
     )
 
 
-def _cell(value: object) -> object:
-    return f"{value:.3f}" if isinstance(value, float) else value
+def _cells(row: dict[str, Any]) -> list[object]:
+    sign, values = at_most(row.get("bound")), (value for key, value in row.items() if key != "bound")
+    return [f"{sign}{value:.3f}" if isinstance(value, float) else value for value in values]

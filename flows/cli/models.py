@@ -1,21 +1,32 @@
-"""`card eval`, `card generate`, `card bench` and `card export`."""
+"""`card eval`, `card generate`, `card infill`, `card bench` and `card export`."""
 
 from argparse import Namespace
+from dataclasses import asdict
 from time import perf_counter
 
 import flows.bench
+import flows.evaluate
 from card import devices, hardware
+from card.data.queries import parse_queries
 from card.decoding.engine import MAX_BATCH
 from card.errors import UserError
 from card.language_model import LanguageModel
 from card.metrics.likelihood import default_window
 from flows.cli.inputs import inputs
-from flows.cli.report import Report, printable, table
+from flows.cli.report import Report, at_most, printable, table
 from flows.config import Config
 from flows.console import say
+from flows.evaluate import Extras
 from flows.held_out import held_out_tokens
 from flows.workspace import Workspace
 from flows.workspace.registry import Registry
+
+_EXTRA_LINES = {
+    "accuracy": "Last word: {accuracy:.1%} right, of {passages:,} passages.",
+    "bleu": "BLEU-4 of {infills:,} infills: {bleu:.2f}.",
+    "bertscore": "BERTScore of {infills:,} infills: {bertscore:.4f}.",
+    "mauve": "MAUVE of {samples:,} samples: {mauve:.3f}.",
+}
 
 
 def _load(args: Namespace, *used: str) -> tuple[Workspace, Config, LanguageModel]:
@@ -28,22 +39,48 @@ def _load(args: Namespace, *used: str) -> tuple[Workspace, Config, LanguageModel
 
 
 def evaluate(args: Namespace) -> Report:
+    if args.samples < 1:
+        raise UserError(f"--samples is {args.samples}, and must be at least 1.")
+    metrics = [name.strip().lower() for name in args.metrics.split(",") if name.strip()]
+    extras = Extras(
+        parse_queries(args.query), metrics, args.samples, args.last_word, args.bertscore_model, args.mauve_model
+    )
     workspace, config, model = _load(args, "data", "model.context")
     decode, context = config.given_in("decode"), model.config.architecture.context
     settings = model.settings(**decode)
     if (window := config.given.get("model.context") or default_window(context, settings)) > context:
         raise UserError(f"model.context is {window:,}, and this model takes at most {context:,}.")
-    score = model.score_tokens(held_out_tokens(workspace, args.text, config, model.tokenizer), window=window, **decode)
-    mode, size = settings.mode, int(score.bytes.sum())
-    fields = {
-        "bits_per_byte": score.bits_per_byte,
-        "perplexity": score.perplexity,
-        "tokens": score.tokens,
-        "bytes": size,
-    }
-    text = "{bits_per_byte:.4f} bits/byte, perplexity {perplexity:.2f}, over {tokens:,} tokens".format(**fields)
-    how = {"mode": mode, "precision": model.engine.kernels.precision, "window": window}
-    return Report(fields | how, f"{text} in {mode} mode ({how['precision']}, windows of {window:,}).")
+    tokens = held_out_tokens(workspace, args.text, config, model.tokenizer)
+    found = flows.evaluate.evaluate(model, tokens, decode, window, extras)
+    sign = at_most(found["bound"])
+    lines = [
+        f"{sign}{found['bits_per_byte']:.4f} bits/byte, perplexity {sign}{found['perplexity']:.2f}, over "
+        f"{found['tokens']:,} tokens in {settings.mode} mode ({found['precision']}, windows of {window:,}).",
+        *["These are bounds. decode.mode=single gives that decoder's exact likelihood, slowly."] * found["bound"],
+        *(layout.format(**found) for key, layout in _EXTRA_LINES.items() if key in found),
+    ]
+    if answers := found.get("queries"):
+        rows = [
+            [
+                each["query"],
+                f"{each['tokens']:,}",
+                f"{sign}{each['perplexity']:.2f}",
+                f"{sign}{each['bits_per_byte']:.4f}",
+            ]
+            for each in answers
+        ]
+        lines += ["", table(["query", "unknown tokens", "perplexity", "bits/byte"], rows, 1)]
+        lines += ["This model reads from the left, so the text after a gap does not help it."] * (
+            not found["sees_right_side"]
+        )
+    return Report(found, "\n".join(lines))
+
+
+def infill(args: Namespace) -> Report:
+    _, config, model = _load(args)
+    with devices.working(model.engine.kernels.device):
+        filled = model.infill(args.gapped, **config.given_in("decode"))
+    return Report(asdict(filled), printable(filled.text) if args.stdout.isatty() else filled.text)
 
 
 def generate(args: Namespace) -> Report:
@@ -87,7 +124,7 @@ def bench(args: Namespace) -> Report:
     ]
     layouts = [
         "{mode}",
-        "{bits_per_byte:.3f}",
+        "{sign}{bits_per_byte:.3f}",
         "{tokens_per_second:,.0f}",
         "{bytes_per_second:,.0f}",
         "{tokens_per_forward:.2f}",
@@ -96,7 +133,10 @@ def bench(args: Namespace) -> Report:
     ]
     cells = [
         [
-            *(layout.format(**row, milliseconds=1000 * row["first_token_seconds"]) for layout in layouts),
+            *(
+                layout.format(**row, sign=at_most(row["bound"]), milliseconds=1000 * row["first_token_seconds"])
+                for layout in layouts
+            ),
             " ".join(f"{share:.2f}" for share in row["acceptance"]),
         ]
         for row in rows

@@ -27,6 +27,11 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], numeric_from
     return tabulate(list(rows), headers, disable_numparse=True, colalign=alignment)
 
 
+def at_most(bound: object) -> str:
+    """What goes before a figure that is a bound."""
+    return "≤" if bound else ""
+
+
 def printable(text: str) -> str:
     """Generated text without the control characters that a terminal would obey."""
     return _CONTROL.sub("\ufffd", text)

@@ -1,15 +1,17 @@
-"""`card show`: one study, run or alias in full."""
+"""`card show`: one study, comparison, run or alias in full."""
 
 from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
 
 from card.errors import UserError, nearest
+from flows.cli.comparisons import comparison_report
 from flows.cli.report import Report, printable, table
 from flows.cli.study_report import study_report
 from flows.console import say
 from flows.export import export, figures
 from flows.workspace import Workspace, is_name
+from flows.workspace.comparisons import Comparison
 from flows.workspace.registry import Promotion, Registry
 from flows.workspace.runs import Run
 from flows.workspace.studies import Study
@@ -21,6 +23,10 @@ def show(args: Namespace) -> Report:
     workspace, name = Workspace.at(args.workspace), args.subject
     if args.budget is not None and args.html is None:
         raise UserError("--budget sets the advice in the --html page. Give --html too.")
+    if is_name(name) and (comparison := Comparison(workspace, name)).exists:
+        if args.export or args.html is not None:
+            raise UserError("--export and --html are for studies. For a comparison, use --json or the dashboard.")
+        return comparison_report(comparison)
     if args.export or args.html is not None or (is_name(name) and Study(workspace, name).exists):
         study = Study.find(workspace, name)
         for path in args.export:
@@ -37,7 +43,10 @@ def show(args: Namespace) -> Report:
         return _alias(name, history[name])
     if is_name(name) and (run := Run(workspace, name)).exists:
         return _run(run)
-    known = [*history, *(job.name for kind in (Study, Run) for job in kind.all(workspace) if not job.plan.short)]
+    known = [
+        *history,
+        *(job.name for kind in (Study, Comparison, Run) for job in kind.all(workspace) if not job.plan.short),
+    ]
     raise UserError(
         f"{workspace.root} has no study, alias or run {name!r}. {nearest(name, known) or 'Try `card run`.'}"
     )

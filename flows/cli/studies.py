@@ -50,7 +50,7 @@ def run(args: Namespace) -> Report:
 def _sweep(args: Namespace, model: str | None, source: Study | None) -> tuple[Study, Corpus]:
     named = Study(Workspace.at(args.workspace), args.name) if args.name else None
     like = source or (named if named and named.exists else None)
-    workspace, config = inputs(args, like.plan.settings if like else None)
+    workspace, config = inputs(args, like.plan.settings if like else None, kind=Study)
     storage = args.storage or os.environ.get("CARD_OPTUNA_URL")
     request = SweepRequest(
         config, args.text, model, args.space, args.trials, args.name, args.note, source, storage, like

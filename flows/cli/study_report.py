@@ -41,7 +41,7 @@ def study_report(study: Study) -> Report:
         fields["gap_to_baseline"] = gap.change
         seeds = min(len(each[0].decoded.tests) for each in (front, baselines))
         paragraphs.append(
-            f"Bits/byte of CARD's best against the autoregressive baseline's, at equal training tokens: {gap}"
+            f"Bits/byte of the best trial against the autoregressive baseline's, at equal training tokens: {gap}"
             + ("; `--seeds 3` would tell." if gap.verdict == "unconfirmed" else f" ({max(1, seeds)} seed(s)).")
         )
     return Report(fields, printable("\n\n".join(paragraphs)))

@@ -7,9 +7,10 @@ import flows.train
 from card.errors import UserError
 from card.models.config import ModelConfig
 from flows.cli.inputs import inputs
-from flows.cli.report import Report, next_command
+from flows.cli.report import Report, at_most, next_command
 from flows.initial_model import with_initial_model
 from flows.prepare import prepare
+from flows.train import check_objective
 from flows.workspace import Workspace, fresh_name
 from flows.workspace.jobs import Plan
 from flows.workspace.registry import Registry
@@ -24,15 +25,16 @@ _LARGE_HEAD_STEPS = {"train.learning_rate": 0.04, "train.batch_size": 6}
 def train(args: Namespace) -> Report:
     workspace, config = inputs(args)
     flows.train.check_training(config.settings)
+    check_objective(config.settings, args.overrides)
     settings = with_initial_model(workspace, config).settings
     corpus = prepare(workspace, args.text, config, settings.model.context)
     plan = flows.train.plan_for(workspace, settings, corpus)
     run = _trained(args, workspace, plan, f"{corpus.folder.parent.name}-{settings.objective.name}")
     fields = _fields(run)
-    quality = f"{fields['bits_per_byte']:.3f} bits/byte on the test split"
-    return Report(
-        fields, f"{_summary(fields)}; {quality}.\nNext: {next_command(args, 'adapt', run.name, corpus.label)}"
-    )
+    quality = f"{at_most(fields['bound'])}{fields['bits_per_byte']:.3f} bits/byte on the test split"
+    causal = ModelConfig.read(run.model).architecture.causal
+    following = ["adapt", run.name, corpus.label] if causal else ["generate", run.name]
+    return Report(fields, f"{_summary(fields)}; {quality}.\nNext: {next_command(args, *following)}")
 
 
 def adapt(args: Namespace) -> Report:
@@ -40,7 +42,9 @@ def adapt(args: Namespace) -> Report:
     if "train.init" in config.given:
         raise UserError("train.init has no effect on a draft head. Use it with `card train`.")
     flows.train.check_training(config.settings)
-    shape = ModelConfig.read(Registry(workspace).resolve(args.model)).architecture
+    base = ModelConfig.read(Registry(workspace).resolve(args.model))
+    if not (shape := base.architecture).causal:
+        raise UserError(f"A model trained as {base.objective} has no exact mode, so a draft head would not help it.")
     if not (shape.small or args.preset):
         _, config = inputs(args, config.settings.with_budget(**_LARGE_HEAD_BUDGET).changed(_LARGE_HEAD_STEPS))
     settings = config.settings.changed({"model.context": min(config.settings.model.context, shape.context)})

@@ -10,13 +10,13 @@ from typing import Any
 
 import plotly.graph_objects as go
 
+from card.settings import MODES
 from flows.reports import style
 from sweeps import selection
 from sweeps.comparison import quality_difference, speed_interval
 from sweeps.trial import Trial
 
 MODE = "decode.mode"
-_MODES = "single", "exact", "threshold"
 # Past this many trials, one point stands for those that would lie beneath it, in a grid of so many cells.
 _MOST_POINTS, _COLUMNS, _ROWS = 600, 60, 30
 
@@ -143,7 +143,7 @@ def _coloured(own: Landscape, key: str) -> list[dict[str, Any]]:
         scale = {"colorscale": style.SCALE, "colorbar": {"title": {"text": html.escape(title)}, "thickness": 12}}
         marker = {"color": [setting_of(trial, key) for trial in trials], "size": size, **scale}
         return [*traces, _points(own.study, trials, title, marker=marker, showlegend=False)]
-    values = _MODES if key == MODE else sorted(groups, key=str)
+    values = MODES if key == MODE else sorted(groups, key=str)
     for value, colour, symbol in zip(values, cycle(style.COLOURS), cycle(style.SYMBOLS)):
         if value in groups:
             marker = {"color": colour, "symbol": symbol, "size": size}

@@ -70,7 +70,9 @@ class Answer(Response):
             prompts = await off_the_loop(lambda: prompts_of(body, version), size)
             requests = requests_of(body, prompts, version)
             self._choices = [Choice(body, prompt, version.tokenizer) for prompt in prompts for _ in range(body.n)]
-            self._usage["prompt_tokens"] = self._usage["total_tokens"] = sum(len(each.tokens) for each in prompts)
+            self._usage["prompt_tokens"] = self._usage["total_tokens"] = sum(
+                len(each.tokens + each.suffix) for each in prompts
+            )
             self._head = {
                 "id": f"{'chatcmpl' if chat else 'cmpl'}-{uuid.uuid4().hex}",
                 "object": "chat.completion" + ".chunk" * body.stream if chat else "text_completion",

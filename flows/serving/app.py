@@ -11,6 +11,7 @@ from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
+from card.objectives import OBJECTIVES
 from flows.serving.answer import Answer
 from flows.serving.catalog import Version
 from flows.serving.errors import ApiError
@@ -92,6 +93,8 @@ async def model(name: str, service: Served) -> dict[str, Any]:
         "system_fingerprint": version.fingerprint(settings),
         "max_model_len": version.config.architecture.context,
         "objective": version.config.objective,
+        "modes": OBJECTIVES[version.config.objective].modes,
+        "infills": OBJECTIVES[version.config.objective].infills,
         "decode": settings.in_effect() | {key: getattr(settings, key) for key in settings.SAMPLING},
         "chat": version.tokenizer.chat_template is not None,
         "load_error": failure and f"The model {failure.folder.name} did not load. {failure.cause}",

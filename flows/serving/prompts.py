@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from card.decoding.request import Request
+from card.decoding.request import TEXT, Request
 from card.errors import UserError
 from flows.serving.catalog import Version
 from flows.serving.errors import ApiError
@@ -22,6 +22,7 @@ class Prompt:
 
     tokens: tuple[int, ...]
     hidden: bool
+    suffix: tuple[int, ...] = ()
 
 
 async def off_the_loop(work: Callable[[], T], size: int) -> T:
@@ -53,7 +54,9 @@ def prompts_of(body: Completion | Chat, version: Version) -> list[Prompt]:
         given = [chat_tokens(tokenizer, messages)]
     else:
         given = body.prompts
-    prompts = []
+    prompts, suffix = [], "" if isinstance(body, Chat) else body.suffix
+    refuse_if_long(len(suffix) // version.longest_token, "at least ")
+    following = tuple(tokenizer.encode(suffix)) if suffix else ()
     for each in given:
         if isinstance(each, str):
             refuse_if_long(len(each) // version.longest_token, "at least ")
@@ -62,7 +65,7 @@ def prompts_of(body: Completion | Chat, version: Version) -> list[Prompt]:
         whole = each[:1] == [tokenizer.start] or (each and tokenizer.pretrained and isinstance(body, Chat))
         tokens = tuple(each) if whole else tokenizer.opened(each)
         refuse_if_long(len(tokens))
-        prompts.append(Prompt(tokens, hidden=len(tokens) > len(each)))
+        prompts.append(Prompt(tokens, len(tokens) > len(each), following))
     return prompts
 
 
@@ -74,7 +77,9 @@ def requests_of(body: Completion | Chat, prompts: list[Prompt], version: Version
         alternatives, rate_prompt = body.top_logprobs if body.logprobs else None, False
     else:
         length, alternatives, rate_prompt = body.max_tokens, body.logprobs, body.echo and body.logprobs is not None
-    if (total := body.n * sum(min(len(each.tokens) + length, shape.context) for each in prompts)) > MAX_REQUEST_TOKENS:
+    if (
+        total := body.n * sum(min(len(each.tokens + each.suffix) + length, shape.context) for each in prompts)
+    ) > MAX_REQUEST_TOKENS:
         raise UserError(f"The choices may take {total:,} tokens in all, over the limit of {MAX_REQUEST_TOKENS:,}.")
     samples = [
         replace(settings, seed=hash((settings.seed, sample))) if sample and settings.seed is not None else settings
@@ -89,6 +94,7 @@ def requests_of(body: Completion | Chat, prompts: list[Prompt], version: Version
             alternatives=alternatives,
             rate_prompt=rate_prompt,
             noted=body.token_forwards,
+            ahead=(TEXT,) * length + prompt.suffix if prompt.suffix else (),
         )
         for prompt in prompts
         for each in samples

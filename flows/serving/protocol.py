@@ -85,7 +85,7 @@ class Generation(Body):
     logit_bias: dict[str, _Zero] = _idle({})
     # Beyond OpenAI's fields.
     top_k: int | None = _setting("top_k")
-    mode: Literal["exact", "single", "threshold"] | None = None
+    mode: Literal["exact", "single", "threshold", "ancestral"] | None = None
     threshold: float | None = _setting("threshold")
     block_size: int | None = _setting("block_size")
     max_steps: int | None = _setting("max_steps")
@@ -112,7 +112,7 @@ class Completion(Generation):
     echo: bool = False
     logprobs: _Alternatives | None = None
     best_of: int | None = Field(None, description="Only if it equals n")
-    suffix: Literal[""] = _idle("")
+    suffix: str = Field("", description="The text after the gap, which gets exactly max_tokens tokens")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -3,7 +3,11 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from card.data.corpus import Corpus
+from card.objectives import OBJECTIVES
 from card.settings import TrainSettings
+from card.training.schedule import counted_steps
+from flows.console import say
 from flows.sweeping.spaces import BASELINE
 from flows.train import train
 from flows.workspace.jobs import Plan
@@ -25,17 +29,36 @@ def plan_with(plan: Plan, params: Params) -> Plan:
 
 @dataclass(frozen=True)
 class Trainings:
-    """`plan` has the budget that all share. `first` is the baseline's plan, whose budget may be in seconds."""
+    """`plan` has the budget that all share. A checkpoint that is `paced` has its own plan, which is in seconds."""
 
     study: Study
     plan: Plan
-    first: Plan
+    paced: tuple[Checkpoint, Plan] | None = None
+
+    @classmethod
+    def on_equal_tokens(cls, study: Study, plan: Plan, pacer: Checkpoint) -> "Trainings":
+        """A budget in seconds becomes the tokens that `pacer` gets through in that time."""
+        settings, paced = plan.settings, (pacer, plan_with(plan, pacer.params))
+        if settings.train.max_seconds is None:
+            counts = Corpus(study.workspace.root / plan.corpus).token_counts
+            steps = counted_steps(settings.train, settings.model.context, counts["train"]) or 0
+            tokens = steps * settings.train.batch_size * settings.model.context
+        else:
+            say(f"Training {pacer.role} first. Its tokens become every other run's budget.")
+            trainings = cls(study, plan)
+            trainings.train([job := trainings.job(pacer.role, paced[1])])
+            tokens = job[0].finished_result["tokens"]
+        shared = replace(plan, settings=settings.with_budget(tokens=tokens))
+        return cls(study, shared, paced if settings.train.max_seconds else None)
 
     def jobs(self, checkpoint: Checkpoint) -> list[Job]:
         """The model's, and then its draft head's if it gets one."""
         plan = plan_with(self.plan, checkpoint.params)
-        model = self.job(checkpoint.role, self.first if checkpoint == REFERENCE else plan)
-        if not (share := plan.settings.sweep.head_share):
+        model = self.job(checkpoint.role, self.paced[1] if self.paced and checkpoint == self.paced[0] else plan)
+        if (
+            not (share := plan.settings.sweep.head_share)
+            or "exact" not in OBJECTIVES[plan.settings.objective.name].modes
+        ):
             return [model]
         base = self.study.workspace.stored_path(model[0].model)
         return [

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import ray
 
+from flows import cluster
 from flows.sweeping.trials import DecodingTrial
 from flows.workspace.studies import Study
 from sweeps import selection
@@ -16,11 +16,7 @@ def confirm(
     study: Study, evaluate: DecodingTrial, seeds_of: Callable[[Trial], list[Path]], resources: dict[str, float]
 ) -> None:
     """A second timing can bring another trial onto the front, so this goes on until none is left unconfirmed."""
-    asked = {"num_cpus": resources.get("CPU", 0), "num_gpus": resources.get("GPU", 0)}
-    actor: Any = (
-        ray.remote(DecodingTrial).options(**asked).remote(study, evaluate.plan, evaluate.models, evaluate.baseline)
-    )
-    try:
+    with cluster.actor(DecodingTrial, resources, study, evaluate.plan, evaluate.models, evaluate.baseline) as actor:
         hardware = ray.get(actor.hardware.remote())
         # Trials that were timed elsewhere compete by being timed here.
         trials = study.trials()
@@ -29,8 +25,6 @@ def confirm(
             for trial in due.values():
                 study.confirm(ray.get(actor.confirm.remote(trial, seeds_of(trial))))
             pending = selection.finalists(study.trials(), hardware)
-    finally:
-        ray.kill(actor)
 
 
 def _lacks(trial: Trial, hardware: str, seeds: int) -> bool:

@@ -6,13 +6,12 @@ from pathlib import Path
 from card.data.corpus import Corpus
 from card.errors import UserError
 from card.language_model import check_model
-from card.objectives import OBJECTIVES
 from flows import cluster
 from flows.config import Config
 from flows.console import say
 from flows.initial_model import refuse_decided, with_initial_model
 from flows.prepare import prepare
-from flows.sweeping.spaces import most_workers, read_space, study_space, values_of
+from flows.sweeping.spaces import BASELINE, has_recipes, most_workers, read_space, study_space, values_of
 from flows.train import check_training, plan_for
 from flows.workspace import Workspace, fresh_name
 from flows.workspace.registry import Registry
@@ -105,14 +104,12 @@ def _space(request: SweepRequest, model: Path | None) -> Space:
     objective = config.settings.objective.name
     if model:
         objective = check_model(model, config.given_in("decode")).objective
-    elif "threshold" not in OBJECTIVES[objective].modes:
-        raise UserError(
-            "A sweep searches CARD's settings, and trains the baseline anyway. For it alone, use `card train`."
-        )
+    elif objective == BASELINE["objective.name"]:
+        raise UserError("A sweep trains the autoregressive baseline anyway. For it alone, use `card train`.")
     if request.like and not request.source and not request.space:
         return request.like.space
     if request.source and not request.space:
         space = request.source.space.of_stage(DECODING) if model else request.source.space
     else:
-        space = read_space(request.space or ("decoding" if model else "all"))
-    return study_space(space, config, OBJECTIVES[objective].modes, trains=model is None)
+        space = read_space(request.space or ("all" if has_recipes(objective) and not model else "decoding"))
+    return study_space(space, config, objective, trains=model is None)

@@ -1,6 +1,6 @@
 """The space that a sweep searches: read, held to the given settings, and checked before anything starts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice, product
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Any
 
 from card.data.tokenizer import Tokenizer
 from card.errors import UserError, nearest
+from card.objectives import OBJECTIVES, refuse_unread
 from card.settings import ObjectiveSettings, Settings
 from flows.config import Config, checked_value, read_yaml
 from flows.train import check_training
@@ -40,21 +41,32 @@ def read_space(name: str) -> Space:
         raise UserError(f"{path}: {error}") from None
 
 
-def study_space(space: Space, config: Config, modes: Sequence[str], trains: bool) -> Space:
-    """With the points that every study tries, and without what the given settings or the model's `modes` rule out."""
+def has_recipes(objective: str) -> bool:
+    """Whether the paper's settings, and the shipped spaces that search them, apply to it."""
+    return "recipe" in OBJECTIVES[objective].settings
+
+
+def front_modes(objective: str) -> list[str]:
+    """A front compares exact likelihoods, so the mode that has only a bound stays off it."""
+    return [mode for mode in OBJECTIVES[objective].modes if mode != "ancestral"]
+
+
+def study_space(space: Space, config: Config, name: str, trains: bool) -> Space:
+    """With the points that every study tries, and without what the given settings or the objective `name` rule out."""
     training = space.of_stage(TRAINING)
     if not trains and (keys := [*training.search, *(key for point in training.always for key in point)]):
         raise UserError(f"With --model nothing is trained, but the space has {keys[-1]}. Drop it, or drop --model.")
+    refuse_unread(name, (key for point in (training.search, *training.always) for key in point))
     objective = {f"objective.{k}": v for k, v in ObjectiveSettings.with_needs(config.given_in("objective")).items()}
     given = config.given | objective
     if training.search or training.always:
-        training = training.led_by(*[PAPER] * all(given.get(key, value) == value for key, value in PAPER.items()))
+        as_published = has_recipes(name) and all(given.get(key, value) == value for key, value in PAPER.items())
+        training = training.led_by(*[PAPER] * as_published)
         training = training.pinned(given)
         training = training if training.search or training.always else training.led_by({})
-    decoding = space.of_stage(DECODING).led_by(*_LOSSLESS).pinned(given).narrowed("decode.mode", modes)
-    decoding = (
-        decoding if decoding.always or decoding.search else decoding.led_by({"decode.mode": given["decode.mode"]})
-    )
+    decoding = space.of_stage(DECODING).led_by(*_LOSSLESS).pinned(given).narrowed("decode.mode", front_modes(name))
+    if not decoding.always and not decoding.search:
+        raise UserError(f"A study of {name} searches {' and '.join(front_modes(name))} modes. Leave out decode.mode.")
     whole = Space(training.search | decoding.search, [*training.always, *decoding.always])
     _check(whole, config.settings)
     return whole

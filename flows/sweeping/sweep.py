@@ -8,16 +8,14 @@ from pathlib import Path
 
 from optuna.storages import BaseStorage
 
-from card.data.corpus import Corpus
 from card.errors import UserError
 from card.objectives import OBJECTIVES
-from card.training.schedule import counted_steps
 from flows import cluster
 from flows.console import say
 from flows.sweeping import inheritance
-from flows.sweeping.checkpoints import REFERENCE, Trainings, plan_with
+from flows.sweeping.checkpoints import REFERENCE, Trainings
 from flows.sweeping.confirmation import confirm
-from flows.sweeping.spaces import BASELINE, PAPER, most_workers
+from flows.sweeping.spaces import BASELINE, PAPER, has_recipes, most_workers
 from flows.sweeping.trials import DecodingTrial, ShortTraining
 from flows.workspace.jobs import Plan
 from flows.workspace.studies import Checkpoint, Study
@@ -60,27 +58,15 @@ class Sweep:
 
     @cached_property
     def _trainings(self) -> Trainings:
-        """All share a budget in tokens. One in seconds is what the baseline gets through in that time."""
-        plan = replace(self.plan, space=None, study=self.study.name)
-        settings, first = plan.settings, plan_with(plan, BASELINE)
-        if settings.train.max_seconds is None:
-            counts = Corpus(self.study.workspace.root / plan.corpus).token_counts
-            steps = counted_steps(settings.train, settings.model.context, counts["train"]) or 0
-        else:
-            say("Training the autoregressive baseline. Its tokens become every other run's budget.")
-            trainings = Trainings(self.study, plan, first)
-            trainings.train([job := trainings.job(REFERENCE.role, first)])
-            steps = job[0].finished_result["steps"]
-        shared = settings.with_budget(tokens=steps * settings.train.batch_size * settings.model.context)
-        return Trainings(self.study, replace(plan, settings=shared), first)
+        return Trainings.on_equal_tokens(self.study, replace(self.plan, space=None, study=self.study.name), REFERENCE)
 
     def _choose_checkpoints(self) -> None:
-        trainings, space = self._trainings, self._space(TRAINING)
+        trainings, space, objective = self._trainings, self._space(TRAINING), self.plan.settings.objective.name
         if not space.search and not space.always:
-            self._keep([Checkpoint("card", {})])
+            self._keep([Checkpoint(objective, {})])
             return
         say("Short trainings choose among the training settings.")
-        baselines = [BASELINE, *[PAPER] * (PAPER not in space.always)]
+        baselines = [BASELINE, *[PAPER] * (has_recipes(objective) and PAPER not in space.always)]
         if self.source:
             inheritance.inherit_trainings(self.study, self.plan, self.source, space, baselines)
         settings, capacity = self.plan.settings, cluster.Capacity.of_cluster()
@@ -95,9 +81,9 @@ class Sweep:
         most = settings.sweep.checkpoints or (_CHECKPOINTS_OF_MANY_SIZES if sizes_vary else 1)
         while True:
             if not (chosen := worth_training(trials := self.study.trials(), most, bool(settings.sweep.checkpoints))):
-                causes = [trial.error for trial in trials if trial.error] or ["none of them reads masks"]
+                causes = [trial.error for trial in trials if trial.error] or ["all were pruned"]
                 raise UserError(f"No short training can be trained in full. The last cause: {causes[-1]}")
-            if self._keep([Checkpoint(f"card-{trial.number}", trial.params) for trial in chosen]):
+            if self._keep([Checkpoint(f"{objective}-{trial.number}", trial.params) for trial in chosen]):
                 return
 
     def _keep(self, wanted: list[Checkpoint]) -> bool:

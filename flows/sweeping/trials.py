@@ -12,9 +12,11 @@ from card.data.tokenizer import Tokenizer
 from card.language_model import LanguageModel
 from card.metrics.samples import variety
 from card.metrics.speed import Contender, Workload, measure
+from card.models.config import ModelConfig
 from card.settings import DecodeSettings
 from flows.sweeping.checkpoints import plan_with
 from flows.sweeping.scoring import quality
+from flows.sweeping.spaces import front_modes
 from flows.train import train
 from flows.worker import execute
 from flows.workspace.jobs import Plan
@@ -95,7 +97,9 @@ class DecodingTrial:
     def settings_of(self, params: Params) -> DecodeSettings:
         """Loops are easy to guess and would flatter a decoder, so samples are plain draws at temperature 1."""
         chosen = self.plan.settings.changed({key: value for key, value in params.items() if key.startswith("decode.")})
-        return DecodeSettings(**chosen.decode.without_sampling(), temperature=1.0)
+        modes = front_modes(ModelConfig.read(self.models[params.get(CHECKPOINT, 0)]).objective)
+        mode = params.get("decode.mode", chosen.decode.mode if chosen.decode.mode in modes else modes[0])
+        return DecodeSettings(**chosen.decode.without_sampling() | {"mode": mode}, temperature=1.0)
 
     def hardware(self) -> str:
         return hardware.describe(hardware.default_device())
@@ -112,11 +116,11 @@ class DecodingTrial:
         return self.study.workspace.root / self.plan.corpus
 
     def _quality(self, folder: Path, settings: DecodeSettings, split: str) -> Quality:
-        # Every mode but one has the model's own likelihood, which is then worked out once.
+        # Both lossless modes have one likelihood, which is then worked out once.
         scored_as = (
             settings
             if settings.mode == "threshold"
-            else DecodeSettings(compile=settings.compile, precision=settings.precision)
+            else DecodeSettings(mode="single", compile=settings.compile, precision=settings.precision)
         )
         return _scored(folder, scored_as, self._corpus, split, self.plan.settings.sweep.scored_tokens)
 

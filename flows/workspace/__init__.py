@@ -49,6 +49,10 @@ class Workspace:
         return self.root / "results" / "studies"
 
     @property
+    def comparisons(self) -> Path:
+        return self.root / "results" / "comparisons"
+
+    @property
     def models(self) -> Path:
         return self.root / "results" / "models"
 

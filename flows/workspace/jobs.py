@@ -20,7 +20,8 @@ from flows.workspace.provenance import Provenance
 class Plan:
     """`corpus` and `base` (the model that is adapted or swept) are paths as `Workspace.stored_path` gives them.
 
-    A study has a `space`. A run that a `study` made may be `short`, and is then pruned if it falls below the `bar`.
+    A study or a comparison has a `space`.
+    A run that a `study` made may be `short`, and is then pruned if it falls below the `bar`.
     """
 
     settings: Settings
@@ -54,6 +55,7 @@ class Plan:
 class Job:
     kind: ClassVar[str]
     continuing: ClassVar[str] = "repeat its whole command"
+    other_space: ClassVar[str] = "it has another space"
     # Keys, or starts of keys, of the settings that may differ when a job is continued.
     free_settings: ClassVar[tuple[str, ...]]
 
@@ -153,7 +155,7 @@ class Job:
     def _differences(self, plan: Plan) -> list[str]:
         old, new = ({"corpus": each.corpus, "model": each.base, **each.settings.flat()} for each in (self.plan, plan))
         changed = [key for key in new if old[key] != new[key] and not key.startswith(self.free_settings)]
-        space = ["it has another space"] * (self.plan.space != plan.space)
+        space = [self.other_space] * (self.plan.space != plan.space)
         return [*(f"{key} was {old[key]}, now {new[key]}" for key in changed), *space]
 
     @property

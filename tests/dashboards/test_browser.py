@@ -47,9 +47,11 @@ def root(finished_run, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def address(root):
+def address(root, compared):
+    shutil.copytree(compared.workspace / "results/comparisons", root / "results/comparisons")
+    infiller = compared.workspace / "results/runs/five-tracformer/model"
     with (
-        serving(["serve", "--workspace", root], "/health") as (endpoint, _),
+        serving(["serve", "best", infiller, "--workspace", root], "/health") as (endpoint, _),
         serving(["dashboard", "--workspace", root, "--endpoint", endpoint], HEALTH) as (address, _),
     ):
         yield address
@@ -119,6 +121,21 @@ def test_the_playground_generates_and_the_endpoint_page_sees_it(address, finishe
     page.get_by_role("button", name="Generate").click()
     expect(per_pass).to_contain_text("1.60")
     watcher.close()
+
+
+def test_the_playground_fills_a_gap(address, compared, page):
+    infiller = compared.workspace / "results/runs/five-tracformer/model"
+    page.goto(f"{address}/playground?model_b={infiller}&tokens=5&temperature=0")
+    page.get_by_label("Text after the gap", exact=True).fill(MARKUP)
+    page.get_by_role("button", name="Generate").click()
+    expect(page.get_by_text("cannot see the right side")).to_be_visible()
+    expect(page.get_by_text("Tokens/pass")).to_have_count(1)
+    assert page.locator(".tokens").text_content() == card.load(infiller).infill(f"[[5]]{MARKUP}", temperature=0).text
+
+
+def test_a_comparison_is_charted(address, page):
+    page.goto(f"{address}/comparisons")
+    expect(page.locator(".legendtext")).to_have_text(["card", "ar", "mdlm", "bd3lm", "tracformer"])
 
 
 def test_a_running_run_appears_and_grows_by_itself(address, root, page):

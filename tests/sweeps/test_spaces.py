@@ -15,14 +15,12 @@ from sweeps.space_file import SHIPPED
 from sweeps.trial import DECODING, TRAINING, Trial
 from tests.trials import decoding
 
-MODES = ("exact", "single", "threshold")
-
 
 @pytest.fixture
 def space_of(tmp_path):
     def read(text, *overrides):
         (path := tmp_path / "space.yaml").write_text(text)
-        return study_space(read_space(str(path)), load_config("demo", None, overrides), MODES, trains=True)
+        return study_space(read_space(str(path)), load_config("demo", None, overrides), "card", trains=True)
 
     return read
 

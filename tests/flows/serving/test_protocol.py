@@ -186,7 +186,7 @@ def test_chat_continues_the_template(client, model):
         ({"logit_bias": {"5": 100}}, "is not supported"),
         ({"best_of": 3}, "best_of"),
         ({"logprobs": 21}, "logprobs"),
-        ({"suffix": "x"}, "suffix is not supported"),
+        ({"suffix": "x"}, "cannot see the right side"),
         ({"stop": [""]}, "stop must be"),
         ({"extra_body": {"mode": "exact", "threshold": 0.5}}, "no effect"),
         ({"extra_body": {"treshold": 0.5}}, "Did you mean threshold"),

@@ -1,0 +1,1 @@
+"""`card compare`: several ways to train, on one budget."""
