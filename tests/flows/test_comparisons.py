@@ -80,7 +80,7 @@ def test_more_seeds_train_only_what_is_new_and_seconds_are_shared_as_asked(compa
         (["--objectives", "ar", "objective.block_size=4"], None, "no effect"),
         (["--query", "half"], None, "not a query"),
         (["--experiment", "ablation"], None, "ablations"),
-        ([], "", "no contenders"),
+        ([], "contenders:", "no contenders"),
         ([], "contenders: [ar]", "must be a mapping"),
         ([], "contender: {ar: }", "contenders"),
         ([], "contenders: {a: {data.vocab_size: 300}}", "same for all"),
@@ -128,7 +128,7 @@ def test_the_command_and_the_endpoint_fill_a_gap_as_python_does(compared, inside
     with serving(["serve", "five-mdlm", "five-tracformer", "five-card", *inside], "/health") as (address, _):
         client = openai.OpenAI(base_url=f"{address}/v1", api_key="none", max_retries=0)
         assert [each.infills for each in client.models.list()] == [True, True, False]
-        asked = {"prompt": "def f(", "suffix": "):\n    return", "max_tokens": 6, "seed": 3}
+        asked = {"prompt": "def f(", "suffix": "):\n    return", "max_tokens": 6, "seed": 3, "temperature": 0.8}
         for name, folder in models.items():
             wanted = card.load(folder).infill(text := "def f([[6]]):\n    return", seed=3)
             assert result("infill", f"five-{name}", "--text", text, "decode.seed=3", *inside)["text"] == wanted.text
