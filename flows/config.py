@@ -1,10 +1,10 @@
 """From a preset, a YAML file and `key=value` overrides to checked settings."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from omegaconf import OmegaConf
@@ -16,6 +16,7 @@ from card.errors import UserError, nearest
 from card.presets import PRESETS
 from card.settings import Settings, TrainSettings
 
+T = TypeVar("T")
 _MAX_FILE_BYTES = 100_000
 _SYMBOLS = {
     "objective.tail_factor": ("λ", "lambda", "lam"),
@@ -88,6 +89,19 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold `key: value` lines, such as `train.steps: 500`.")
     return content
+
+
+def read_shipped(name: str, shipped: Mapping[str, Path], kind: str, parse: Callable[[dict[str, Any]], T]) -> T:
+    """A `kind` of YAML file that is shipped under this name, or the user's own."""
+    path = shipped.get(name) or Path(name)
+    if not path.is_file():
+        advice = "" if path.suffix else nearest(name, shipped)
+        raise UserError(f"{name} is neither a file nor a shipped {kind} ({', '.join(shipped)}). {advice}".strip())
+    content = read_yaml(path)
+    try:
+        return parse(content)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
 
 
 def checked_value(key: str, value: Any) -> Any:

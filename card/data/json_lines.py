@@ -43,8 +43,9 @@ def _record(line: str, place: str) -> dict[str, Any]:
 
 
 def _only_text_field(record: dict[str, Any], place: str) -> str:
-    strings = [name for name, value in record.items() if isinstance(value, str)]
+    # A null here may be the text in later records.
+    strings = [name for name, value in record.items() if isinstance(value, str | None)]
     if len(likely := [name for name in record if name.casefold() == "text"] or strings) != 1:
         choices = f"one of {', '.join(strings)[:200]}" if strings else "the field that holds the text"
-        raise UserError(f"{place} has {len(strings)} fields with strings. Set data.field to {choices}.")
+        raise UserError(f"{place} has {len(strings)} fields that may hold the text. Set data.field to {choices}.")
     return likely[0]

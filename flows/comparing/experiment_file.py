@@ -10,7 +10,7 @@ from card.errors import UserError, nearest
 from card.models.config import Architecture
 from card.objectives import OBJECTIVES, refuse_unread, shape_for
 from card.settings import DecodeSettings, Settings
-from flows.config import checked_settings, read_yaml, with_needs
+from flows.config import checked_settings, read_shipped, with_needs
 from flows.train import check_training
 from flows.workspace import is_name
 from flows.workspace.comparisons import Experiment
@@ -25,19 +25,12 @@ _SHARED = "data.", "decode.", "sweep.", "serve.", "train.init", "train.seed", "m
 
 
 def read_experiment(name: str) -> tuple[Experiment, Params]:
-    """A shipped experiment by its name, or a YAML file; and the settings that it asks for."""
-    path = SHIPPED.get(name) or Path(name)
-    if not path.is_file():
-        advice = "" if path.suffix else nearest(name, SHIPPED)
-        raise UserError(f"{name} is neither a file nor a shipped experiment ({', '.join(SHIPPED)}). {advice}".strip())
-    content = read_yaml(path)
-    try:
-        return _parsed({key: value for key, value in content.items() if value is not None})
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None
+    """With the settings that it asks for."""
+    return read_shipped(name, SHIPPED, "experiment", _parsed)
 
 
-def _parsed(content: dict[str, Any]) -> tuple[Experiment, Params]:
+def _parsed(written: dict[str, Any]) -> tuple[Experiment, Params]:
+    content = {key: value for key, value in written.items() if value is not None}
     for key, value in content.items():
         if key not in _PARTS:
             raise UserError(f"An experiment has no {key}. {nearest(str(key), _PARTS)}")

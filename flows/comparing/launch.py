@@ -6,7 +6,6 @@ from card.data.queries import parse_queries
 from card.errors import UserError
 from card.objectives import OBJECTIVES
 from flows import cluster
-from flows.comparing.examiner import Examiner
 from flows.comparing.experiment_file import sized
 from flows.config import Config
 from flows.console import say
@@ -50,6 +49,7 @@ def launch(
     say(f"{'Continuing the comparison' if comparison.exists else 'Comparison'} {comparison.name}, on {corpus.label}.")
     with cluster.connected(None if workers == 1 else workers), comparison.claimed(plan, note):
         from flows.comparing.compare import Comparing
+        from flows.comparing.examiner import Examiner
 
         comparison.reopen()
         try:

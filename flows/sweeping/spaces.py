@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice, product
-from pathlib import Path
 from typing import Any
 
 from card.data.tokenizer import Tokenizer
-from card.errors import UserError, nearest
+from card.errors import UserError
 from card.objectives import OBJECTIVES, refuse_unread
 from card.settings import ObjectiveSettings, Settings
-from flows.config import Config, checked_value, read_yaml
+from flows.config import Config, checked_value, read_shipped, read_yaml
 from flows.train import check_training
 from sweeps.space import Dimension, Space
 from sweeps.space_file import MAX_POINTS, SHIPPED, parse_space
@@ -29,16 +28,7 @@ _LINKED = ("model.width", "model.heads", "model.kv_heads"), ("train.workers", "t
 
 
 def read_space(name: str) -> Space:
-    """A shipped space by its name, or a YAML file."""
-    path = SHIPPED.get(name) or Path(name)
-    if not path.is_file():
-        advice = "" if path.suffix else nearest(name, SHIPPED)
-        raise UserError(f"{name} is neither a file nor a shipped space ({', '.join(SHIPPED)}). {advice}".strip())
-    content = read_yaml(path)
-    try:
-        return parse_space(content, checked_value, read_yaml)
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None
+    return read_shipped(name, SHIPPED, "space", lambda content: parse_space(content, checked_value, read_yaml))
 
 
 def has_recipes(objective: str) -> bool:

@@ -139,6 +139,7 @@ def test_json_lines_give_a_document_for_each_record(tmp_path, saved):
     ("content", "cause"),
     [
         ('{"a": "x", "b": "y"}', r"line 1.*data\.field to one of a, b"),
+        ('{"id": "x", "body": null}\n{"id": "y", "body": "z"}', "one of id, body"),
         ('{"a": "x"}\n\n{"b": "y"}', "line 3, has no field 'a'"),
         ('{"text": "x"}\n{"text": 5}', "line 2, has no string"),
         ('{"text": "x"}\n{"text": "y', "line 2, is not valid JSON"),
