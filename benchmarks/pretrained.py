@@ -44,6 +44,7 @@ class Contest:
         self.theirs = AutoModelForCausalLM.from_pretrained(args.source, dtype=torch.float32).requires_grad_(False)
         self.tokenizer = AutoTokenizer.from_pretrained(args.source)
         self.texts = {path.name: token_stream(Documents(path), self.ours.tokenizer) for path in args.texts}
+        self.kinds = FILES | {"fp16": args.fp16_against}
         self.forwards: dict[str, int] = defaultdict(int)
 
     def prompts(self, text: str, number: int) -> list[Prompt]:
@@ -54,8 +55,8 @@ class Contest:
     @cached_property
     def files(self) -> dict[str, Path]:
         return {
-            precision: llama_cpp.write_gguf(self.theirs, self.tokenizer, kind, self._scratch / f"{kind}.gguf")
-            for precision, kind in FILES.items()
+            kind: llama_cpp.write_gguf(self.theirs, self.tokenizer, kind, self._scratch / f"{kind}.gguf")
+            for kind in {self.kinds[precision] for precision in self.args.precisions}
         }
 
     def cardlab(self, precision: str, mode: str, prompt: Prompt, temperature: float) -> tuple[list[int], float]:
@@ -108,9 +109,9 @@ def speed(contest: Contest) -> None:
             decoders |= {
                 f"{precision} {mode}": partial(contest.cardlab, precision, mode) for mode in ("single", "exact")
             }
+        for kind, file in contest.files.items():
             for name, options in llama_cpp.DRAFTING.items():
-                address = servers.enter_context(llama_cpp.server(contest.files[precision], options))
-                decoders[f"{FILES[precision]} {name}"] = partial(_llama_cpp, address)
+                decoders[f"{kind} {name}"] = partial(_llama_cpp, servers.enter_context(llama_cpp.server(file, options)))
         for name, decoder in decoders.items():
             if not name.startswith("transformers"):
                 decoder(contest.prompts(next(iter(contest.texts)), 1)[0][::-1], 0.8)
@@ -146,7 +147,7 @@ def _case(contest: Contest, decoders: dict[str, Decoder], text: str, temperature
         return f"{sum(a == b for (a, _), (b, _) in zip(made[own], made[other], strict=True))} as {other}"
 
     for precision in contest.args.precisions:
-        single, exact, kind = f"{precision} single", f"{precision} exact", FILES[precision]
+        single, exact, kind = f"{precision} single", f"{precision} exact", contest.kinds[precision]
         plain, best = f"{kind} no drafts", max((name for name in rates if name.startswith(kind)), key=rates.__getitem__)
         row(
             *(text, temperature, precision, f"{rates[single]:.1f}", f"{rates[exact]:.1f}"),
@@ -171,7 +172,7 @@ def serving(contest: Contest) -> None:
         ours, batched, peer = [], [], []
         with (
             endpoint(contest.ours.folder, f"decode.precision={precision}") as address,
-            llama_cpp.server(contest.files[precision], [], CLIENTS) as peers_address,
+            llama_cpp.server(contest.files[contest.kinds[precision]], [], CLIENTS) as peers_address,
         ):
             engine = _engine_process()
             idle = _megabytes(engine, "VmRSS")
@@ -216,6 +217,7 @@ if __name__ == "__main__":
     parser.add_argument("texts", type=Path, nargs="+", help="held-out text files, for prompts and likelihood")
     parser.add_argument("--only", choices=measures, nargs="+", default=list(measures))
     parser.add_argument("--precisions", choices=FILES, nargs="+", default=list(FILES))
+    parser.add_argument("--fp16-against", choices=("F16", "F32"), default="F16", help="F32, where that is faster")
     parser.add_argument("--temperatures", type=float, nargs="+", default=[0, 0.8])
     parser.add_argument("--prompts", type=int, default=6, help="from each text, at each temperature")
     parser.add_argument("--rounds", type=int, default=3, help="of serving")
