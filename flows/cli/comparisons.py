@@ -2,12 +2,14 @@
 
 from argparse import Namespace
 from dataclasses import asdict, replace
+from statistics import mean
+from typing import Any
 
 from flows.cli.inputs import inputs
 from flows.cli.report import Report, next_command, printable, table
 from flows.export import figures
 from flows.reports.standings import by_contender, tables
-from flows.workspace.comparisons import Comparison
+from flows.workspace.comparisons import Comparison, Standing
 
 
 def compare(args: Namespace) -> Report:
@@ -38,5 +40,15 @@ def comparison_report(comparison: Comparison) -> Report:
         cells = table(list(each.rows[0]), (list(row.values()) for row in each.rows), each.names)
         paragraphs.append(f"{each.title}:\n{cells}\n{each.caption}")
     paragraphs += [f"Models: {', '.join(each.run for each in standings)}."] * bool(standings)
-    found = {"contenders": [*map(asdict, standings)], "decoders": decoders}
+    found = {"rows": [*map(_row, standings)], "decoders": decoders}
     return Report(fields | found, printable("\n\n".join(paragraphs)))
+
+
+def _row(standing: Standing) -> dict[str, Any]:
+    """Means over the seeds, whose own figures are in `by_seed`."""
+    by_seed = {key: value for key, value in asdict(standing).items() if isinstance(value, list | dict)}
+    means = {
+        key: {name: mean(each) for name, each in value.items()} if isinstance(value, dict) else mean(value)
+        for key, value in by_seed.items()
+    }
+    return asdict(standing) | means | {"by_seed": by_seed}

@@ -65,7 +65,7 @@ def said(page):
 def test_a_comparison_has_its_tables_and_one_chart(compared, opened, tmp_path):
     page = opened(compared.workspace, "comparisons")
     overview, texts, queries, decoders = (each.value for each in page.dataframe)
-    assert overview["test bits/byte"][2] == f"≤{compared.result['contenders'][2]['bits_per_byte'][0]:.3f}"
+    assert overview["test bits/byte"][2] == f"≤{compared.result['rows'][2]['bits_per_byte']:.3f}"
     assert (len(texts), len(queries), len(decoders)) == (1, 1, len(compared.result["decoders"]))
     (chart,) = page.get("plotly_chart")
     assert [trace["name"] for trace in json.loads(chart.proto.spec)["data"]] == list(overview["contender"])

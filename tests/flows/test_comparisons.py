@@ -23,15 +23,13 @@ def inside(compared):
 
 
 def test_all_five_objectives_learn_on_equal_tokens(compared):
-    standings = {each["contender"]: each for each in compared.result["contenders"]}
+    standings = {each["contender"]: each for each in compared.result["rows"]}
     assert list(standings) == ["card", "ar", "mdlm", "bd3lm", "tracformer"]
     assert [name for name, each in standings.items() if each["bound"]] == ["mdlm", "bd3lm"]
     for name, each in standings.items():
-        assert each["tokens"] == [40 * 4 * 128] and each["weights"] == pytest.approx(
-            standings["ar"]["weights"], rel=0.5
-        )
+        assert each["tokens"] == 40 * 4 * 128 and each["weights"] == pytest.approx(standings["ar"]["weights"], rel=0.5)
         scored = result("eval", each["run"], "sample", "--query", "0.25-0.75", "--workspace", compared.workspace)
-        assert scored["bits_per_byte"] == pytest.approx(each["bits_per_byte"][0]) and scored["bound"] == each["bound"]
+        assert scored["bits_per_byte"] == pytest.approx(each["bits_per_byte"]) and scored["bound"] == each["bound"]
         assert scored["perplexity"] < 0.8 * 512 and scored["sees_right_side"] == (name in ("mdlm", "tracformer"))
         assert len(each["texts"]) == len(each["queries"]) == 1
     assert standings["bd3lm"]["activation_bytes"] > 1.5 * standings["mdlm"]["activation_bytes"]
@@ -57,15 +55,17 @@ def test_more_seeds_train_only_what_is_new_and_seconds_are_shared_as_asked(compa
         "contenders:\n  ar:\n  deep: {objective.name: ar, model: {layers: 12}}\n"
     )
     words = ["compare", "sample", "--experiment", file, *SMOKE, "--workspace", workspace]
-    first, more = (result(*words, "--name", "mine", *seeds)["contenders"] for seeds in ([], ["--seeds", 2]))
+    first, more = (result(*words, "--name", "mine", *seeds)["rows"] for seeds in ([], ["--seeds", 2]))
     assert first[0]["run"] == "five-ar"
     for before, after in zip(first, more, strict=True):
-        assert after["train_seconds"][0] == before["train_seconds"][0] and len(set(after["bits_per_byte"])) == 2
+        assert after["by_seed"]["train_seconds"][0] == before["train_seconds"]
+        first_seed, second_seed = after["by_seed"]["bits_per_byte"]
+        assert first_seed != second_seed and after["bits_per_byte"] == pytest.approx((first_seed + second_seed) / 2)
     result(*words, "--name", "timed", "--equal", "time", "train.max_seconds=1")
     for name in "ar", "deep":
         train = Run(Workspace(workspace), f"timed-{name}").plan.settings.train
         assert (train.max_seconds, train.tokens, train.steps) == (1, None, None)
-    paced = result(*words, "--name", "paced", "train.max_seconds=1")["contenders"]
+    paced = result(*words, "--name", "paced", "train.max_seconds=1")["rows"]
     assert paced[0]["tokens"] == paced[1]["tokens"]
     assert "other contenders" in call(*words, "--name", "mine", "--query", "0-0.5")[2]
     assert "name of a comparison" in call("sweep", "sample", "--name", "mine", "--workspace", workspace)[2]
