@@ -31,6 +31,7 @@ class Architecture:
 
     Above an `attention_block` of 1 the model `denoises`: a token sees all of its block, and the blocks before.
     With an `encoder` it is a Tracformer, whose `layers` are levels of three blocks.
+    `past_context` keeps, for export, the settings by which `transformers` reads further than we do.
     """
 
     vocab_size: int
@@ -49,6 +50,7 @@ class Architecture:
     rope_scaling: RopeScaling | None = None
     attention_block: int = 1
     encoder: str | None = None
+    past_context: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, settings: ModelSettings, vocab_size: int) -> "Architecture":

@@ -36,7 +36,7 @@ def export(source: Path, target: Path) -> str:
     with staged(target) as draft:
         config.save_pretrained(draft)
         GenerationConfig(**tokens).save_pretrained(draft)
-        _their_tokenizer(tokenizer, shape.context).save_pretrained(draft)
+        _their_tokenizer(tokenizer, config.max_position_embeddings).save_pretrained(draft)
         write_weights(weights, draft / WEIGHTS)
     return str(config.architectures[0])
 

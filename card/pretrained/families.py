@@ -25,6 +25,7 @@ _SIZES = {
     "norm_eps": "rms_norm_eps",
     "tied": "tie_word_embeddings",
 }
+_REACH = "max_position_embeddings", "use_sliding_window", "layer_types"
 _ONLY_VALUES: dict[str, tuple[object, ...]] = {
     "hidden_act": ("silu", "swish"),
     "attention_bias": (False,),
@@ -71,29 +72,33 @@ def architecture_of(config: Any) -> Architecture:
         scaling = RopeScaling(dict(rope), frequencies.tolist(), float(gain))
     slides = config.model_type == "mistral" or "sliding_attention" in (getattr(config, "layer_types", None) or ())
     window = getattr(config, "sliding_window", None) if slides else None
+    context = min(config.max_position_embeddings, window or MAX_CONTEXT, MAX_CONTEXT)
+    further = {key: getattr(config, key) for key in _REACH if hasattr(config, key)} | {"sliding_window": window}
     return Architecture(
         **{ours: getattr(config, theirs) for ours, theirs in _SIZES.items()},
-        context=min(config.max_position_embeddings, window or MAX_CONTEXT, MAX_CONTEXT),
+        context=context,
         qk_norm=config.model_type == "qwen3",
         rope_theta=float(rope["rope_theta"]),
         head_size=getattr(config, "head_dim", None),
         qkv_bias=config.model_type == "qwen2",
         rope_scaling=scaling,
+        past_context=further if context < config.max_position_embeddings else None,
     )
 
 
 def config_of(shape: Architecture, **more: Any) -> Any:
     family = "qwen3" if shape.qk_norm else "qwen2" if shape.qkv_bias else "llama"
-    # Llama's settings insist that the heads divide the width; Mistral is the same model without that rule.
-    family = "mistral" if family == "llama" and shape.width % shape.heads else family
+    reach: dict[str, Any] = {"max_position_embeddings": shape.context} | (shape.past_context or {})
+    # Mistral is Llama with a window, and without the rule that the heads divide the width.
+    if family == "llama" and (shape.width % shape.heads or reach.get("sliding_window")):
+        family, reach = "mistral", {"sliding_window": None} | reach
     unscaled = {"rope_type": "default", "rope_theta": shape.rope_theta}
     return AutoConfig.for_model(
         family,
         **{theirs: getattr(shape, ours) for ours, theirs in _SIZES.items()},
-        **({"sliding_window": None} if family == "mistral" else {}),
+        **reach,
         architectures=[f"{_CLASSES[family]}ForCausalLM"],
         head_dim=shape.head_width,
-        max_position_embeddings=shape.context,
         rope_parameters=dict(shape.rope_scaling.parameters) if shape.rope_scaling else unscaled,
         **more,
     )
@@ -131,7 +136,7 @@ def weight_parts(shape: Architecture) -> dict[str, dict[str, int]]:
 def _refuse_others(name: str, stated: dict[str, Any], allowed: dict[str, tuple[object, ...]]) -> None:
     for key, values in allowed.items():
         if stated.get(key) not in (None, *values):
-            advice = f"with {key} {' or '.join(map(json.dumps, values))}" if values else "without it"
+            advice = f"with {key} {' or '.join(map(json.dumps, values))}" if values else "that was published without it"
             raise UserError(
                 f"{name} has {key} {json.dumps(stated[key])[:80]}, which is not implemented. Use a model {advice}."
             )

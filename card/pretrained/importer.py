@@ -82,7 +82,8 @@ def _stacked(theirs: dict[str, Tensor], shape: Architecture, name: str) -> dict[
             raise UserError(f"{name} has the weight {key}, for which its settings have no place. Check config.json.")
     for key, size in sizes.items():
         if key not in theirs or list(theirs[key].shape) != size:
-            raise UserError(f"{name} lacks the weight {key} of size {size}, which its config.json calls for.")
+            found = f"one of {list(theirs[key].shape)}" if key in theirs else "none"
+            raise UserError(f"The config.json of {name} calls for a weight {key} of size {size}, and it has {found}.")
         if theirs[key].dtype not in _TYPES:
             raise UserError(f"{name} has {key} in {theirs[key].dtype}, which is not implemented. Use it unquantized.")
     stacks = {ours: [theirs[key] for key in each] for ours, each in parts.items()}

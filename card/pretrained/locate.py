@@ -35,7 +35,10 @@ def model_folder(model: str | Path) -> Path:
     if folder.is_file():
         raise UserError(f"{model} is a file. Give the model's folder.")
     if isinstance(model, Path) or not is_hub_name(model):
-        raise UserError(f"{model} is neither a model folder nor a Hugging Face name, such as owner/model.")
+        raise UserError(
+            f"{model} is neither a model folder, such as results/runs/NAME/model, "
+            "nor a Hugging Face name, such as owner/model."
+        )
     return _from_hub(model)
 
 

@@ -119,7 +119,10 @@ class Registry:
             )
         known = [*history, *(run.name for run in Run.all(self.workspace) if run.model.exists())]
         advice = nearest(model, known) if known and model != BEST else "Make one with `card run`."
-        raise UserError(f"{model!r} is not a model folder, nor a run or alias in {self.workspace.root}. {advice}")
+        raise UserError(
+            f"{model!r} is not a model folder or a Hugging Face owner/model, "
+            f"nor a run or alias in {self.workspace.root}. {advice}"
+        )
 
     def kept(self, model: str) -> Path:
         """As `resolve`, for a job. A pretrained model is stored in the workspace, where every node finds it later."""

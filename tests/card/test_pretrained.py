@@ -116,13 +116,16 @@ def test_text_chat_and_likelihood_are_those_of_transformers(family, tmp_path):
 
 
 @pytest.mark.parametrize("family", ["mistral", "qwen2"])
-def test_a_sliding_window_becomes_the_context(family, tmp_path):
+def test_a_sliding_window_becomes_the_context_and_is_exported(family, tmp_path):
     sliding = {"use_sliding_window": True, "max_window_layers": 1} if family == "qwen2" else {}
     source = save_model(tmp_path / "source", family, sliding_window=48, **sliding)
     ours = card.load(source, compile=False)
     assert ours.config.architecture.context == 48
-    expected = their_model(source)[0](TOKENS[:, :48]).logits
-    torch.testing.assert_close(logits_of(ours, TOKENS[:, :48]), expected, atol=1e-4, rtol=0)
+    theirs, longer = their_model(source)[0], TOKENS.repeat(1, 2)
+    expected = theirs(longer).logits
+    torch.testing.assert_close(logits_of(ours, longer[:, :48]), expected[:, :48], atol=1e-4, rtol=0)
+    assert export(ours.folder, tmp_path / "out") == type(theirs).__name__
+    torch.testing.assert_close(their_model(tmp_path / "out")[0](longer).logits, expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(
