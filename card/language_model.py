@@ -25,6 +25,7 @@ from card.models.precision import require_kernel
 from card.settings import DecodeSettings
 
 Stop = str | Iterable[str] | None
+_LIMITS = "max_tokens", "stop"
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,8 @@ class LanguageModel:
     def settings(self, **changes: Any) -> DecodeSettings:
         known = [spec.name for spec in fields(DecodeSettings)]
         for name in changes.keys() - known:
-            raise UserError(f"There is no decode setting {name!r}. {nearest(name, [*known, 'max_tokens', 'stop'])}")
+            advice = "This call does not take it." if name in _LIMITS else nearest(name, [*known, *_LIMITS])
+            raise UserError(f"There is no decode setting {name!r}. {advice}")
         settings = self.config.decode_settings(**changes)
         self.engine_for(settings).check(settings)
         return settings

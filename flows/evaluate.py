@@ -26,6 +26,8 @@ class Extras:
     def check(self, model: LanguageModel) -> None:
         for metric in self.metrics:
             judges.require(metric)
+        if "mauve" in self.metrics:
+            judges.require_samples(self.samples, "Raise --samples")
         if self.of_infills:
             check_infills(model.config)
 

@@ -21,6 +21,11 @@ def require(metric: str) -> None:
         raise UserError(f"{metric} needs a library that is not installed. Run: pip install 'cardlab[metrics]'")
 
 
+def require_samples(count: int, fix: str) -> None:
+    if count < _FEWEST_SAMPLES:
+        raise UserError(f"MAUVE needs {_FEWEST_SAMPLES} or more samples, and there are {count}. {fix}.")
+
+
 def bleu(pairs: Pairs) -> float:
     """Of the corpus, from 0 to 100."""
     from sacrebleu.metrics import BLEU
@@ -35,7 +40,7 @@ def bertscore(pairs: Pairs, judge: str) -> float:
 
     # The library gives a blank text 0, by a call that transformers no longer has.
     written = [(own, real) for own, real in zip(*pairs, strict=True) if own.strip() and real.strip()]
-    with _judging(judge):
+    with _judging(judge, "--bertscore-model"):
         layer = (
             bert_score.utils.model2layers.get(Path(judge).name) or AutoConfig.from_pretrained(judge).num_hidden_layers
         )
@@ -50,11 +55,8 @@ def bertscore(pairs: Pairs, judge: str) -> float:
 def mauve(pairs: Pairs, judge: str) -> float:
     import mauve as library
 
-    if len(pairs[0]) < _FEWEST_SAMPLES:
-        raise UserError(
-            f"MAUVE needs {_FEWEST_SAMPLES} or more samples, and there are {len(pairs[0])}. Give more text."
-        )
-    with _judging(judge):
+    require_samples(len(pairs[0]), "Give more text")
+    with _judging(judge, "--mauve-model"):
         device = 0 if torch.cuda.is_available() else -1
         found = library.compute_mauve(
             p_text=pairs[1], q_text=pairs[0], featurize_model_name=judge, device_id=device, batch_size=8
@@ -63,10 +65,14 @@ def mauve(pairs: Pairs, judge: str) -> float:
 
 
 @contextmanager
-def _judging(judge: str) -> Iterator[None]:
+def _judging(judge: str, option: str) -> Iterator[None]:
+    from transformers import logging
+
+    # It would report the layers that no judge uses as missing.
+    logging.set_verbosity_error()
     try:
         yield
     except (OSError, ValueError) as error:
         raise UserError(
-            f"The judge {judge} cannot be used: {first_line(error).rstrip('.')}. Give another model."
+            f"The judge {judge} cannot be used: {first_line(error).rstrip('.')}. Give another with {option}."
         ) from None

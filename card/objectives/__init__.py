@@ -67,9 +67,13 @@ def shape_for(settings: ObjectiveSettings, sizes: Architecture) -> Architecture:
     return OBJECTIVES[settings.name].shape(settings, sizes)
 
 
+def owner_of(key: str) -> str | None:
+    """The objective that alone reads this dotted key, if any does."""
+    return next((name for name, each in OBJECTIVES.items() for own in each.settings if key == f"objective.{own}"), None)
+
+
 def refuse_unread(objective: str, keys: Iterable[str]) -> None:
     """Refuse any of these dotted keys that belongs to another objective."""
     for key in keys:
-        owner = next((name for name, each in OBJECTIVES.items() if key[len("objective.") :] in each.settings), None)
-        if key.startswith("objective.") and owner not in (None, objective):
+        if (owner := owner_of(key)) not in (None, objective):
             raise UserError(f"{key} has no effect on {objective}. Leave it out, or give objective.name={owner}.")

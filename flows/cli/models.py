@@ -70,9 +70,9 @@ def evaluate(args: Namespace) -> Report:
             for each in answers
         ]
         lines += ["", table(["query", "unknown tokens", "perplexity", "bits/byte"], rows, 1)]
-        lines += ["This model reads from the left, so the text after a gap does not help it."] * (
-            not found["sees_right_side"]
-        )
+        if not found["sees_right_side"]:
+            beyond = ", beyond the gap's own block" * model.config.architecture.denoises
+            lines.append(f"This model does not see the text after a gap{beyond}.")
     return Report(found, "\n".join(lines))
 
 

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from card.errors import UserError, nearest
+from card.objectives import OBJECTIVES, owner_of
 from flows.cli.comparisons import comparison_report
 from flows.cli.report import Report, printable, table
 from flows.cli.study_report import study_report
@@ -48,7 +49,7 @@ def show(args: Namespace) -> Report:
         *(job.name for kind in (Study, Comparison, Run) for job in kind.all(workspace) if not job.plan.short),
     ]
     raise UserError(
-        f"{workspace.root} has no study, alias or run {name!r}. {nearest(name, known) or 'Try `card run`.'}"
+        f"{workspace.root} has no study, comparison, alias or run {name!r}. {nearest(name, known) or 'Try `card run`.'}"
     )
 
 
@@ -91,5 +92,8 @@ def _run(run: Run) -> Report:
     facts = {"run": run.name, "status": run.status, "error": run.error, "corpus": run.plan.corpus, **result}
     facts |= asdict(run.provenance)
     settings = {key: value for key, value in run.plan.settings.flat().items() if not key.startswith("sweep.")}
-    rows = [[key, value] for key, value in (facts | settings).items() if value not in (None, "")]
+    objective = settings["objective.name"]
+    settings["decode.mode"] = OBJECTIVES[objective].mode_or_default(settings["decode.mode"])
+    read = {key: value for key, value in settings.items() if owner_of(key) in (None, objective)}
+    rows = [[key, value] for key, value in (facts | read).items() if value not in (None, "")]
     return Report(facts | {"settings": settings}, printable(table(["", ""], rows)))

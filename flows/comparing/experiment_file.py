@@ -33,7 +33,7 @@ def _parsed(written: dict[str, Any]) -> tuple[Experiment, Params]:
     content = {key: value for key, value in written.items() if value is not None}
     for key, value in content.items():
         if key not in _PARTS:
-            raise UserError(f"An experiment has no {key}. {nearest(str(key), _PARTS)}")
+            raise UserError(f"{key!r} is not a part of an experiment. {nearest(str(key), _PARTS)}")
         if not isinstance(value, kind := _PARTS[key]):
             raise UserError(f"{key} must be {({dict: 'a mapping', list: 'a list', str: 'a word'})[kind]}.")
         if kind is not str and len(value) > _MOST_ENTRIES:
@@ -60,6 +60,8 @@ def _contender(name: str, given: object) -> Params:
     for key in own:
         if key.startswith(_SHARED):
             raise UserError(f"{key} is the same for all contenders. Move it from {name} to `settings`.")
+    if not own and name not in OBJECTIVES:
+        raise UserError(f"The contender {name} has no settings, and is not an objective. {nearest(name, OBJECTIVES)}")
     if "objective.name" not in own and name in OBJECTIVES:
         own["objective.name"] = name
     refuse_unread(own.setdefault("objective.name", "card"), own)
@@ -106,11 +108,14 @@ def _width_for(shared: Settings, own: Mapping[str, Any]) -> Params:
     if "model.width" in own or shape_for(settings.objective, plain).weights == plain.weights:
         return {}
 
-    def narrowed(width: int) -> Architecture:
-        feed_forward = max(1, plain.feed_forward * width // plain.width)
+    def shaped(width: int, feed_forward: int) -> Architecture:
         return shape_for(settings.objective, replace(plain, width=width, feed_forward=feed_forward))
 
-    best = min(
-        map(narrowed, range(step, 8 * sizes.width + 1, step)), key=lambda each: abs(each.weights - plain.weights)
-    )
+    def misfit(shape: Architecture) -> int:
+        return abs(shape.weights - plain.weights)
+
+    # Widths come in coarse steps, so the feed-forward layers take up what is left over.
+    widths = range(step, 8 * sizes.width + 1, step)
+    near = min((shaped(width, max(1, plain.feed_forward * width // plain.width)) for width in widths), key=misfit)
+    best = min((shaped(near.width, size) for size in range(8, 8 * near.feed_forward + 1, 8)), key=misfit)
     return {"model.width": best.width, "model.feed_forward": best.feed_forward}

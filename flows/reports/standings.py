@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import mean
 
+from card.objectives import OBJECTIVES
 from flows.workspace.comparisons import Experiment, Standing
 from sweeps import selection
 from sweeps.trial import CHECKPOINT, Trial, label
@@ -40,22 +41,27 @@ def tables(experiment: Experiment, standings: Sequence[Standing], trials: Sequen
         found.append(Table("Other texts", rows, "Bits per byte, on the same windows of each text."))
     if standings and (queries := standings[0].queries):
         rows = [{"query": name} | _across(standings, lambda each: each.queries, name, 1) for name in queries]
-        found.append(Table("Queries", rows, "Perplexity of the unknown tokens, on the same windows of the test split."))
+        caption = "Perplexity of the unknown tokens, on the same windows of the test split."
+        if blind := [each.contender for each in standings if not OBJECTIVES[each.objective].infills]:
+            caption += f" Little or none of the text after a gap is seen by: {', '.join(blind)}."
+        found.append(Table("Queries", rows, caption))
     if first := next((trial for own in timed.values() for trial in own), None):
         rows = [_decoder(name, trial) for name, own in timed.items() for trial in own]
         caption = (
             f"{first.decoded.timing.hardware}; batch size {first.decoded.timing.batch_size}, temperature 1, the first "
-            "seed's models. Bits per byte are each decoder's own exact likelihood, on validation passages."
+            "seed's models. Bits per byte are each decoder's own exact likelihood, on validation passages. "
+            "A model with blocks of its own cuts K to their size."
         )
         found.append(Table("Decoders", rows, caption, names=2))
     return found
 
 
 def _overview(experiment: Experiment, standings: Sequence[Standing], timed: dict[str, list[Trial]]) -> Table:
-    rows = []
+    rows, renamed = [], any(each.contender != each.objective for each in standings)
     for each in standings:
         row = {
             "contender": each.contender,
+            **({"objective": each.objective} if renamed else {}),
             "weights": f"{each.weights:,}",
             "tokens": f"{mean(each.tokens):,.0f}",
             "training, s": _seeds(each.train_seconds, 1),
@@ -77,7 +83,8 @@ def _overview(experiment: Experiment, standings: Sequence[Standing], timed: dict
     own_budgets = experiment.equal == "tokens" and max(s.tokens[0] for s in standings) > 1.01 * min(
         s.tokens[0] for s in standings
     )
-    return Table("On budgets of their own" if own_budgets else f"At equal {experiment.equal}", rows, " ".join(notes))
+    title = "On budgets of their own" if own_budgets else f"At equal {experiment.equal}"
+    return Table(title, rows, " ".join(notes), names=1 + renamed)
 
 
 def _across(

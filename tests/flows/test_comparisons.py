@@ -27,7 +27,7 @@ def test_all_five_objectives_learn_on_equal_tokens(compared):
     assert list(standings) == ["card", "ar", "mdlm", "bd3lm", "tracformer"]
     assert [name for name, each in standings.items() if each["bound"]] == ["mdlm", "bd3lm"]
     for name, each in standings.items():
-        assert each["tokens"] == 40 * 4 * 128 and each["weights"] == pytest.approx(standings["ar"]["weights"], rel=0.5)
+        assert each["tokens"] == 40 * 4 * 128 and each["weights"] == pytest.approx(standings["ar"]["weights"], rel=0.1)
         scored = result("eval", each["run"], "sample", "--query", "0.25-0.75", "--workspace", compared.workspace)
         assert scored["bits_per_byte"] == pytest.approx(each["bits_per_byte"]) and scored["bound"] == each["bound"]
         assert scored["perplexity"] < 0.8 * 512 and scored["sees_right_side"] == (name in ("mdlm", "tracformer"))
@@ -86,6 +86,7 @@ def test_more_seeds_train_only_what_is_new_and_seconds_are_shared_as_asked(compa
         ([], "contenders: {a: {data.vocab_size: 300}}", "same for all"),
         ([], "contenders: {mdlm: {objective.decay: 0.1}}", "no effect on mdlm"),
         ([], "contenders: {a: {model.width: 30}}", "For the contender a"),
+        ([], "contenders: {mdml: , ar: }", "Did you mean mdlm"),
         ([], "contenders: {../a: }", "cannot name"),
         ([], "contenders: {ar: }\ndecoders: [{decode.mode: ancestral}]", "exact likelihood"),
     ],
