@@ -1,5 +1,5 @@
 # The CARD paper's ablations. A huge β makes the weights equal, and a huge λ spreads the masks everywhere.
-settings: {train.tokens: 800_000, model.context: 128}
+settings: {train.tokens: 500_000, model.context: 128}
 contenders:
   paper: {objective.recipe: paper}
   no-reweighting: {objective.smoothing: 10_000}

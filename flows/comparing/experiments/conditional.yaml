@@ -1,8 +1,8 @@
 # Tracformer against MDLM on conditional queries, and against its dense ablation. AR sees only the left side.
-settings: {train.tokens: 800_000, model.context: 128}
+settings: {train.tokens: 500_000, model.context: 128}
 contenders:
   tracformer:
   dense: {objective.name: tracformer, objective.encoder: dense}
-  mdlm:
+  mdlm: {train.learning_rate: 0.04}
   ar:
 queries: [standard]

@@ -1,11 +1,11 @@
 # The CARD paper's decoders, on its recipe and on ours, beside every rival's.
-settings: {train.tokens: 800_000, model.context: 128, sweep.scored_tokens: 4096}
+settings: {train.tokens: 500_000, model.context: 128, sweep.scored_tokens: 4096}
 contenders:
   ar:
   paper: {objective.recipe: paper}
   card:
-  mdlm:
-  bd3lm:
+  mdlm: {train.learning_rate: 0.04}
+  bd3lm: {train.learning_rate: 0.04}
   tracformer:
 decoders:
   - {decode.mode: single}
