@@ -116,7 +116,12 @@ def test_only_a_training_that_is_poor_on_both_counts_is_pruned():
 
 def test_the_best_at_each_goal_is_trained_in_full_and_one_that_failed_is_replaced():
     trials = [training(0, 2, 5, 9), training(1, 1, 6, 9), training(2, 3, 7, 9), training(3, 4, 8, 1)]
-    trials += [training(4, 0.5, None), replace(training(5, 0.1, 1), baseline=True)]
+    trials += [replace(training(5, 0.1, 1), baseline=True)]
     assert (numbers(worth_training(trials, 9)), numbers(worth_training(trials, 1))) == ([1, 3, 0], [1])
     assert numbers(worth_training(trials, 9, fill=True)) == [1, 3, 0, 2]
     assert numbers(worth_training([*trials, Trial(6, FULL, {"n": 1}, error="diverged")], 1)) == [0]
+
+
+def test_an_objective_without_a_parallel_mode_competes_on_the_other_goals():
+    trials = [training(0, 2, None), training(1, 1, None), training(2, 3, 5)]
+    assert (numbers(worth_training(trials[:2], 9)), numbers(worth_training(trials, 9))) == ([1], [1, 2])
