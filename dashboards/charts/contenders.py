@@ -27,7 +27,8 @@ def decoders(timed: Mapping[str, Sequence[Trial]]) -> go.Figure:
             marker={"color": colour, "symbol": symbol, "size": 12},
         )
     # A decoder without a cache is tens of times slower than one with.
-    return style.finished(figure, style.AXES["bits_per_byte"], style.AXES["bytes_per_second"], 440, yaxis_type="log")
+    figure.update_yaxes(type="log", minorloglabels="complete")
+    return style.finished(figure, style.AXES["bits_per_byte"], style.AXES["bytes_per_second"], 440)
 
 
 def trainings(standings: Sequence[Standing]) -> go.Figure:
