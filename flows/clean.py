@@ -34,10 +34,8 @@ def clean(workspace: Workspace, dry_run: bool) -> list[Removal]:
 
 def _unneeded(workspace: Workspace) -> Iterator[Path]:
     runs, studies = Run.all(workspace), Study.all(workspace)
-    needed, unfinished = (
-        _needed(workspace, runs, studies),
-        {each.name for each in (*studies, *Comparison.all(workspace)) if each.status != "finished"},
-    )
+    needed = _needed(workspace, runs, studies)
+    unfinished = {each.name for each in (*studies, *Comparison.all(workspace)) if each.status != "finished"}
     promoted = [
         config.parent for config in workspace.models.glob("[!.]*/config.json") if Registry.is_stored(config.parent)
     ]

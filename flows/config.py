@@ -51,11 +51,11 @@ def load_config(
     given |= map(_parse_override, overrides)
     given = {key: checked_value(key, value) for key, value in given.items()}
     sections = asdict(base) if base and not preset else _preset_sections(preset or _default_preset())
-    for layer in defaults or {}, given:
+    for layer in map(with_needs, (defaults or {}, given)):
         if any(layer.get(f"train.{budget}") for budget in TrainSettings.BUDGETS):
             sections["train"] |= dict.fromkeys(TrainSettings.BUDGETS)
         for name in sections:
-            sections[name] |= _section(with_needs(layer), name)
+            sections[name] |= _section(layer, name)
     return Config(Settings.from_dict(sections), given, bool(base and not preset and base.train.init))
 
 

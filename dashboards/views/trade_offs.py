@@ -69,9 +69,8 @@ def show(shelf: Shelf) -> None:
         hidden = f" {len(own.tried) - len(own.drawn):,} trials lie beneath others, and are only in the table."
         widgets.say(
             f"{conditions(record.study, own.front[0])} The front joins the trials that no other but the baseline "
-            f"beats on both counts. It and the baseline have bars: 95% intervals."
-            + hidden
-            * (len(own.drawn) < len(own.tried))
+            "beats on both counts. It and the baseline have bars: 95% intervals."
+            f"{hidden * (len(own.drawn) < len(own.tried))}"
         )
     with right:
         source, trial = clicked or (record, chosen or own.front[0])

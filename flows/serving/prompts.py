@@ -85,20 +85,18 @@ def requests_of(body: Completion | Chat, prompts: list[Prompt], version: Version
         replace(settings, seed=hash((settings.seed, sample))) if sample and settings.seed is not None else settings
         for sample in range(body.n)
     ]
-    requests = [
-        Request(
+    requests: list[Request] = []
+    for prompt in prompts:
+        request = Request(
             prompt.tokens,
             length,
-            each,
+            settings,
             body.stops,
             alternatives=alternatives,
             rate_prompt=rate_prompt,
             noted=body.token_forwards,
             ahead=(TEXT,) * length + prompt.suffix if prompt.suffix else (),
         )
-        for prompt in prompts
-        for each in samples
-    ]
-    for request in requests[:: body.n]:
         request.check(shape.context, shape.vocab_size)
+        requests += [replace(request, settings=each) for each in samples]
     return requests
