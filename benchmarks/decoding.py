@@ -6,15 +6,17 @@ from statistics import quantiles
 from time import perf_counter
 
 import torch
-from transformers import Qwen3Config, Qwen3ForCausalLM
 
 import card
+from benchmarks.peers import qwen3_like
 from benchmarks.tables import header, row, spread
 from card import hardware
 from card.data.corpus import Corpus, Tokens, token_stream
-from card.data.documents import Documents
+from card.data.reading.documents import Documents
+from card.data.reading.files import Listing
 from card.language_model import LanguageModel
 from card.metrics.speed import Contender, Speed, Workload, measure
+from card.settings import DataSettings
 
 # Logits this close can swap places when a product is summed in another order.
 NEAR_TIE = 1e-4
@@ -24,7 +26,7 @@ PROMPTS = 200
 def tokens_of(model: LanguageModel, text: Path) -> Tokens:
     if text.is_dir():
         return Corpus(text).tokens("test", model.tokenizer)
-    return token_stream(Documents(text), model.tokenizer)
+    return token_stream(Documents(Listing([str(text)]), DataSettings()), model.tokenizer)
 
 
 def cells(speed: Speed) -> list[str]:
@@ -78,18 +80,8 @@ def greedy(model: LanguageModel, workload: Workload, seconds: float) -> None:
 
 
 def peer(model: LanguageModel, workload: Workload, seconds: float) -> None:
-    """A Qwen3 of the same shape does the same arithmetic, whatever its weights."""
-    shape, device = model.config.architecture, model.engine.kernels.device
-    config = Qwen3Config(
-        vocab_size=shape.vocab_size,
-        hidden_size=shape.width,
-        intermediate_size=shape.feed_forward,
-        num_hidden_layers=shape.layers,
-        num_attention_heads=shape.heads,
-        num_key_value_heads=shape.kv_heads,
-        head_dim=shape.head_width,
-    )
-    theirs, settings, ratios = Qwen3ForCausalLM(config).to(device).eval(), model.settings(mode="exact"), []
+    device = model.engine.kernels.device
+    theirs, settings, ratios = qwen3_like(model.config.architecture).to(device).eval(), model.settings(mode="exact"), []
     for request in workload.requests(settings, range(8)):
         started = perf_counter()
         inputs = torch.tensor([request.prompt], device=device)

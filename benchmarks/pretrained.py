@@ -27,9 +27,11 @@ from benchmarks.serving import over_http
 from benchmarks.tables import header, row, spread
 from card import hardware
 from card.data.corpus import token_stream
-from card.data.documents import Documents
+from card.data.reading.documents import Documents
+from card.data.reading.files import Listing
 from card.decoding.request import Request
 from card.metrics.speed import Prompt, Workload
+from card.settings import DataSettings
 
 FILES = {"fp32": "F32", "fp16": "F16", "int8": "Q8_0"}
 NEW_TOKENS, CLIENTS = 128, 16
@@ -43,7 +45,10 @@ class Contest:
         self.ours = card.load(args.model, compile=True)
         self.theirs = AutoModelForCausalLM.from_pretrained(args.source, dtype=torch.float32).requires_grad_(False)
         self.tokenizer = AutoTokenizer.from_pretrained(args.source)
-        self.texts = {path.name: token_stream(Documents(path), self.ours.tokenizer) for path in args.texts}
+        self.texts = {
+            path.name: token_stream(Documents(Listing([str(path)]), DataSettings()), self.ours.tokenizer)
+            for path in args.texts
+        }
         self.kinds = FILES | {"fp16": args.fp16_against}
         self.forwards: dict[str, int] = defaultdict(int)
 
@@ -80,7 +85,7 @@ def agreement(contest: Contest) -> None:
     ours, window = contest.ours, contest.args.window
     header("Text", "Tokens", "transformers, bits/byte", *contest.args.precisions, "Largest gap in logits")
     for path in contest.args.texts:
-        text = next(iter(Documents(path)))[: contest.args.characters]
+        text = next(iter(Documents(Listing([str(path)]), DataSettings())))[: contest.args.characters]
         tokens = torch.tensor([ours.tokenizer.start, *contest.tokenizer(text, add_special_tokens=False).input_ids])
         windows = [tokens[start : start + window + 1] for start in range(0, len(tokens) - 1, window)]
         nats = sum(

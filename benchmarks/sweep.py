@@ -90,7 +90,7 @@ def race(args: argparse.Namespace) -> None:
         overrides = [f"train.steps={args.steps}", f"train.seed={seed}"]
         with tempfile.TemporaryDirectory() as folder:
             workspace, config = Workspace(Path(folder)), load_config("demo", None, overrides)
-            corpus = prepare(workspace, args.text, config)
+            corpus = prepare(workspace, [args.text] * bool(args.text), config)
             started = time.time()
             # The baseline and the finalists' second timing come after the search, and add nothing to its front.
             study = card_sweep(

@@ -1,18 +1,21 @@
 """What a step of each recipe costs, what each learns in equal time, and how near training comes to the hardware."""
 
 import argparse
+import json
+import math
+import re
 import tempfile
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from time import perf_counter
-from typing import Any
 
 import torch
 
+from benchmarks.peers import qwen3_like
 from benchmarks.tables import header, row, spread
 from card import hardware
+from card.data.batches import Batches
 from card.data.corpus import Corpus
 from card.metrics.likelihood import score
 from card.models.bundle import Bundle
@@ -28,6 +31,8 @@ RECIPES = {
     "branch": {"objective.recipe": "branch"},
 }
 RIVALS = {name: {"objective.name": name} for name in ("mdlm", "bd3lm")}
+# Dense bf16 FLOP/s, from NVIDIA's data sheets.
+RATED_PEAKS = {r"H100 80GB HBM3|H200$": 989e12, "A100": 312e12}
 DEVICE = hardware.default_device()
 
 
@@ -67,41 +72,69 @@ def equal_time(settings: Settings, corpus: Corpus, seconds: float) -> None:
         row(name, steps, *scores)
 
 
-def matrix_rate() -> float:
-    """The best fp32 FLOP/s of large products, over the libraries that PyTorch has here."""
-    products: list[Callable[..., Any]] = [torch.mm]
-    if DEVICE.type == "cpu" and torch.backends.mkldnn.is_available():
-        products.append(lambda a, b: torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], ""))
-    rates = []
-    for size in (1024, 2048) if DEVICE.type == "cpu" else (8192,):
-        matrix = torch.randn(size, size, device=DEVICE)
-        for product in products * 8:
-            started = perf_counter()
-            product(matrix, matrix)[0, 0].item()
-            rates.append(2 * size**3 / (perf_counter() - started))
-    return max(rates)
-
-
 def utilisation(settings: Settings, corpus: Corpus, seconds: float) -> None:
-    """Compiled, as a preset's full run is. The optimizer's products take time, and are not counted as work."""
-    header("Recipe", "Tokens/s", "GFLOP/s", "fp32 matrix rate", "Share")
-    for name in "autoregressive", "paper":
-        timed = settings.with_budget(steps=10**9).changed(RECIPES[name] | {"train.compile": True})
+    """Compiled, as a preset's full run is. The optimizer's products, and recomputed ones, are not counted as work."""
+    header("Recipe", "Tokens/s", "TFLOP/s", "Matrix rate", "Share of it", "Share of the rated peak", "Peak memory, GB")
+    peak = next((rate for name, rate in RATED_PEAKS.items() if re.search(name, hardware.describe(DEVICE))), None)
+    for name, changes in RECIPES.items():
+        timed = settings.with_budget(steps=10**9).changed(changes | {"train.compile": True})
         trained(timed.with_budget(steps=2), corpus)
-        before = matrix_rate()
+        dtype = hardware.fastest_dtype(DEVICE)
+        before = hardware.matrix_rate(DEVICE, dtype)
         bundle, _, rates = trained(replace(timed, train=replace(timed.train, max_seconds=seconds)), corpus)
-        limit, flops = max(before, matrix_rate()), bundle.config.architecture.training_flops_per_token
-        shares = spread([rate * flops / limit for rate in rates], ".0%")
-        row(name, f"{median(rates):,.0f}", f"{median(rates) * flops / 1e9:.0f}", f"{limit / 1e9:.0f}", shares)
+        limit = max(before, hardware.matrix_rate(DEVICE, dtype))
+        work = [rate * bundle.config.architecture.training_flops_per_token for rate in rates]
+        shares = (spread([each / whole for each in work], ".1%") if whole else "" for whole in (limit, peak))
+        row(name, f"{median(rates):,.0f}", f"{median(work) / 1e12:.3g}", f"{limit / 1e12:.3g}", *shares, peak_memory())
+
+
+def peak_memory() -> str:
+    if DEVICE.type != "cuda":
+        return ""
+    most = torch.cuda.max_memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    return f"{most / 1e9:.1f}"
+
+
+def peer(settings: Settings, corpus: Corpus, seconds: float) -> None:
+    """The same shape and batch in `transformers`, with fused AdamW, as it comes and compiled."""
+    ours = settings.with_budget(steps=10**9).changed(RECIPES["autoregressive"] | {"train.compile": True})
+    trained(ours.with_budget(steps=2), corpus)
+    bundle, _, rates = trained(ours.changed({"train.max_seconds": seconds}), corpus)
+    shape = bundle.config.architecture
+    batches = Batches(corpus.tokens("train"), shape.context, settings.train.batch_size, seed=0)
+    header("Trainer", "Tokens/s", "Ours against it")
+    row("cardlab", f"{median(rates):,.0f}", "")
+    for compiled in False, True:
+        model = qwen3_like(shape).to(DEVICE).train()
+        if compiled:
+            model.compile(dynamic=False)
+        optimizer, deadline = torch.optim.AdamW(model.parameters(), fused=True), math.inf
+        theirs: list[float] = []
+        while (started := perf_counter()) < deadline:
+            tokens = batches[len(theirs)][:, :-1].to(DEVICE)
+            with torch.autocast(DEVICE.type, torch.bfloat16, hardware.fastest_dtype(DEVICE) == torch.bfloat16):
+                loss = model(tokens, labels=tokens, use_cache=False).loss
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            loss.item()
+            theirs.append(tokens.numel() / (perf_counter() - started))
+            deadline = perf_counter() + seconds if len(theirs) == 2 else deadline
+        ratios = [median(rates) / rate for rate in theirs[2:]]
+        row("transformers" + ", compiled" * compiled, f"{median(theirs[2:]):,.0f}", spread(ratios, ".2f"))
 
 
 if __name__ == "__main__":
-    measures = {each.__name__: each for each in (step_cost, equal_time, utilisation)}
+    measures = {each.__name__: each for each in (step_cost, equal_time, utilisation, peer)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("corpus", type=Path, help="a folder that `card prepare` wrote under the same preset")
     parser.add_argument("--preset", choices=PRESETS, default="demo")
     parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--settings", type=json.loads, default={}, help="JSON, by dotted key")
     args = parser.parse_args()
     print(hardware.describe(DEVICE))
-    measures[args.measure](Settings.from_dict(PRESETS[args.preset]), Corpus(args.corpus), args.seconds)
+    measures[args.measure](
+        Settings.from_dict(PRESETS[args.preset]).changed(args.settings), Corpus(args.corpus), args.seconds
+    )

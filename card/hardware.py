@@ -5,6 +5,8 @@ import os
 import platform
 import shutil
 import sys
+import time
+from collections.abc import Callable
 
 import torch
 
@@ -36,6 +38,20 @@ def describe(device: torch.device) -> str:
         return torch.cuda.get_device_name(device)
     name = torch.cpu.get_capabilities().get("cpu_name", "CPU")
     return f"{name}, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
+
+
+def matrix_rate(device: torch.device, dtype: torch.dtype) -> float:
+    """The best FLOP/s of large products, over the libraries that PyTorch has here."""
+    products: list[Callable[..., torch.Tensor]] = [torch.mm]
+    if device.type == "cpu" and dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        products.append(lambda a, b: torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], ""))
+    size, repeats = (1024, 1) if device.type == "cpu" else (8192, 8)
+    matrix, rates = torch.randn(size, size, device=device).to(dtype), []
+    for product in products * 8:
+        started = time.perf_counter()
+        [product(matrix, matrix) for _ in range(repeats)][-1][0, 0].item()
+        rates.append(2 * size**3 * repeats / (time.perf_counter() - started))
+    return max(rates)
 
 
 def can_compile() -> bool:

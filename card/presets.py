@@ -29,7 +29,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "large": {
         "data": {"vocab_size": 50_368},
         "model": {"layers": 33, "width": 1536, "heads": 24, "feed_forward": 4096, "context": 2048},
-        "train": {"tokens": 20_000_000_000, "epochs": 4, "batch_size": 32, "learning_rate": 0.005},
+        "train": {"tokens": 20_000_000_000, "epochs": 4, "batch_size": 32, "learning_rate": 0.005}
+        | {"parallelism": "fsdp", "recompute": True},
         "sweep": {"head_share": 0.02, "trial_share": 0.01, "scored_tokens": 262_144, "timing_seconds": 10.0},
     },
 }

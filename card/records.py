@@ -10,17 +10,24 @@ from pathlib import Path
 from typing import Any
 
 from card.errors import UserError
+from card.file_locks import opened
 
 FORMAT = 1
 
 
 @contextmanager
-def staged(target: Path) -> Iterator[Path]:
-    """Yield a hidden path beside `target`; the file or folder made there replaces it on success."""
+def staged(target: Path, durable: bool = False) -> Iterator[Path]:
+    """Yield a hidden path beside `target`; the file or folder made there replaces it on success.
+
+    One that is `durable` reaches the disk first, so that a power cut leaves the old or the new, whole.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield draft
+        for path in (draft, *draft.rglob("*")) if durable else ():
+            with opened(path) as descriptor:
+                os.fsync(descriptor)
         os.replace(draft, target)
     finally:
         if draft.is_dir():
@@ -34,7 +41,7 @@ def record_text(record: Mapping[str, Any]) -> str:
 
 
 def write_record(path: Path, record: Mapping[str, Any]) -> None:
-    with staged(path) as draft:
+    with staged(path, durable=True) as draft:
         draft.write_text(record_text(record))
 
 

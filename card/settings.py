@@ -1,6 +1,7 @@
 """Every setting, with its meaning and its allowed values. Imports nothing heavy."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from numbers import Real
@@ -91,10 +92,20 @@ class Section:
 @dataclass(frozen=True)
 class DataSettings(Section):
     key = "data"
+    OF_CORPUS: ClassVar[tuple[str, ...]] = ("tokenizer", "vocab_size", "group_field")
     tokenizer: str = setting("bpe", "`bpe` (trained on the training split), `bytes`, or a Hugging Face name")
     vocab_size: int = setting(1024, "Most tokens that `bpe` may have", least=257, most=1_000_000)
+    group_field: str | None = setting(None, "Records with the same value in this field share a split")
+    field: str | None = setting(None, "The field or column that holds the text; by default the only one that can")
+    format: str = setting("auto", "`auto` goes by a file's suffix", choices=("auto", "text", "jsonl", "csv", "parquet"))
     encoding: str = setting("utf-8", "Encoding of files that have no byte-order mark")
-    field: str | None = setting(None, "The field of JSON Lines that holds the text; by default the only string")
+    separator: str | None = setting(None, "Between the cells of CSV: a character, or `tab`; by default the header's")
+    quotes: bool = setting(True, "Whether a quote at the start of a CSV cell encloses the cell")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.separator is not None and not re.fullmatch(r'[^"\r\n]|tab|\\t', self.separator):
+            raise UserError(f"data.separator is {self.separator!r}, and must be one character, or `tab`.")
 
 
 @dataclass(frozen=True)
@@ -140,6 +151,10 @@ class ObjectiveSettings(Section):
 class TrainSettings(Section):
     key = "train"
     BUDGETS: ClassVar[tuple[str, ...]] = ("steps", "tokens", "epochs", "max_seconds")
+    # These change no result by more than rounding, so a run may be continued with others.
+    LOGISTICS: ClassVar[tuple[str, ...]] = (
+        "workers", "parallelism", "recompute", "micro_batch", "storage", "checkpoint_every",
+    )  # fmt: skip
     steps: int | None = setting(None, "Budget in optimizer steps. Of several budgets the smallest holds", least=1)
     tokens: int | None = setting(None, "Budget in tokens", least=1)
     epochs: float | None = setting(None, "Budget in passes over the training split", above=0)
@@ -153,9 +168,27 @@ class TrainSettings(Section):
     init: str | None = setting(None, "A MODEL to go on from; it decides the sizes and the tokenizer")
     seed: int = setting(0, "Seeds the weights, batches and masks", least=0, most=MAX_SEED)
     workers: int | None = setting(None, "Ray Train workers; by default one a GPU, or one with every core", least=1)
+    parallelism: str = setting(
+        "ddp", "Workers each hold the model (`ddp`), or a shard of it (`fsdp`)", choices=("ddp", "fsdp")
+    )
+    recompute: bool = setting(False, "Activation checkpointing: far less memory, and a third more arithmetic")
+    micro_batch: int | None = setting(
+        None, "Most sequences in one pass of a worker; by default as many as fit in memory", least=1
+    )
+    storage: str | None = setting(None, "Where checkpoints go, as `s3://BUCKET/FOLDER`; by default the run's folder")
     checkpoint_every: int | None = setting(None, "Steps between checkpoints; by default three minutes", least=1)
     precision: str = setting("auto", "Compute type; `auto` is bf16 where native", choices=("auto", "fp32", "bf16"))
     compile: bool | None = setting(None, "Use `torch.compile`; by default on a GPU and for long runs")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.storage is not None and not re.match(r"(s3|gs|file)://|/", self.storage):
+            raise UserError("train.storage must be s3://BUCKET/FOLDER, gs://BUCKET/FOLDER or an absolute path.")
+        if re.match(r"\w+://.*@", self.storage or ""):
+            raise UserError(
+                "train.storage holds credentials, which would be stored with the run. "
+                "Give them as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            )
 
 
 @dataclass(frozen=True)

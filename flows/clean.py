@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from card.training.checkpoints import Checkpoints
 from flows.workspace import Workspace
 from flows.workspace.comparisons import Comparison
 from flows.workspace.locks import is_held, is_locked
@@ -26,6 +27,9 @@ def clean(workspace: Workspace, dry_run: bool) -> list[Removal]:
     with Registry(workspace).locked():
         removals = [Removal(path, _size(path)) for path in _unneeded(workspace)]
         for removal in [] if dry_run else removals:
+            if removal.path in (checkpoints := Checkpoints(removal.path.parent)).files:
+                checkpoints.remove()
+                continue
             # It leaves its place in one step, so that no reader finds half a model.
             gone = removal.path.rename(removal.path.with_name(f".{removal.path.name}.removed.partial"))
             (shutil.rmtree if gone.is_dir() else Path.unlink)(gone)
@@ -45,7 +49,7 @@ def _unneeded(workspace: Workspace) -> Iterator[Path]:
     for model in *promoted, *(run.model for run in disposable):
         if model.exists() and model not in needed and not is_held(model):
             yield model
-    yield from (path for run in disposable if (path := run.checkpoint).exists())
+    yield from (path for run in disposable for path in run.checkpoints.files[:1])
     for job in *runs, *studies:
         if not is_locked(job.folder):
             yield from (*job.folder.glob(".ray-*"), *job.folder.glob(".*.partial"))

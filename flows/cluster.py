@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -48,7 +49,7 @@ def connected(wanted_gpus: int | None = None) -> Iterator[None]:
     """
     configure()
     import ray
-    from ray._private import node, ray_constants
+    from ray._private import node, ray_constants, services
 
     if ray.is_initialized():
         yield
@@ -70,8 +71,13 @@ def connected(wanted_gpus: int | None = None) -> Iterator[None]:
             else:
                 folder = stack.enter_context(janitor.scratch_folder())
                 stack.enter_context(gpus.visible_to_ray(wanted_gpus))
-                # Even with its dashboard off, the API server probes cloud metadata addresses.
-                with patch.object(node.Node, "start_api_server"), patch.dict(os.environ, janitor.marking(folder)):
+                with (
+                    # Even with its dashboard off, the API server probes cloud metadata addresses.
+                    patch.object(node.Node, "start_api_server"),
+                    # A SIGTERM for the command's process group must leave Ray time for a checkpoint.
+                    patch.object(services, "ConsolePopen", partial(services.ConsolePopen, start_new_session=True)),
+                    patch.dict(os.environ, janitor.marking(folder)),
+                ):
                     ray.init(
                         "local",
                         include_dashboard=False,
@@ -86,19 +92,29 @@ def connected(wanted_gpus: int | None = None) -> Iterator[None]:
 
 @contextmanager
 def actor(kind: type, resources: dict[str, float], *arguments: object) -> Iterator[Any]:
-    """A `kind` that holds a trial's resources. What it refuses is refused here, without Ray's traceback."""
+    """A `kind` that holds a trial's resources."""
     import ray
 
     asked = {"num_cpus": resources.get("CPU", 0), "num_gpus": resources.get("GPU", 0)}
     handle: Any = ray.remote(kind).options(**asked).remote(*arguments)
     try:
-        yield handle
+        with plain_refusals():
+            yield handle
+    finally:
+        ray.kill(handle)
+
+
+@contextmanager
+def plain_refusals() -> Iterator[None]:
+    """What a task or an actor refuses is refused here, without Ray's traceback."""
+    import ray
+
+    try:
+        yield
     except ray.exceptions.RayTaskError as error:
         if isinstance(error.cause, UserError):
             raise error.cause from None
         raise
-    finally:
-        ray.kill(handle)
 
 
 def confine_serve_replica() -> None:

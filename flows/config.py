@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 from omegaconf._utils import get_yaml_loader
 from omegaconf.errors import OmegaConfBaseException
 
-from card.data.documents import read_text
+from card.data.reading.text_files import read_text
 from card.errors import UserError, nearest
 from card.presets import PRESETS
 from card.settings import Settings, TrainSettings
@@ -128,7 +128,9 @@ def checked_value(key: str, value: Any) -> Any:
 def _parse_override(override: str) -> tuple[str, Any]:
     key, _, text = override.partition("=")
     try:
-        return key, yaml.load(text, Loader=get_yaml_loader())
+        # A column may be named `no`, `1.0` or `a: b`, and a separator be `|`.
+        is_name = key in ("data.field", "data.group_field", "data.separator") and text not in ("", "null")
+        return key, text if is_name else yaml.load(text, Loader=get_yaml_loader())
     except (yaml.YAMLError, RecursionError):
         return key, text
 

@@ -10,7 +10,7 @@ from flows import versioning
 from flows.workspace import Workspace
 
 
-def _sources() -> dict[str, Path]:
+def sources() -> dict[str, Path]:
     """Installed files by their name in `data/`. The suffix keeps tools from taking them for our code."""
     package = distribution("networkx")
     files = [file for file in package.files or [] if file.size]
@@ -21,10 +21,10 @@ def _sources() -> dict[str, Path]:
 def is_default_text(folder: Path) -> bool:
     if not (folder / "networkx").is_dir():
         return False
-    sources = _sources()
+    wanted = sources()
     found = {path.relative_to(folder).as_posix(): path for path in folder.rglob("[!.]*") if path.is_file()}
-    return found.keys() == sources.keys() and all(
-        found[name].read_bytes() == sources[name].read_bytes() for name in found
+    return found.keys() == wanted.keys() and all(
+        found[name].read_bytes() == wanted[name].read_bytes() for name in found
     )
 
 
@@ -44,7 +44,7 @@ def build(workspace: Workspace) -> None:
         return
     if not folder.exists():
         with staged(folder) as draft:
-            for name, source in _sources().items():
+            for name, source in sources().items():
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source, draft / name)
     pinned, pin = versioning.recorded_hash(folder), pointer.read_bytes() if pointer.exists() else b""

@@ -1,21 +1,22 @@
 """The tokens that a model is judged on."""
 
-from pathlib import Path
+from collections.abc import Sequence
 
 from card.data.corpus import Tokens, token_stream
+from card.data.reading.documents import Documents
 from card.data.tokenizer import Tokenizer
+from flows import sources
 from flows.config import Config
-from flows.prepare import documents_of, prepare, prepared, report_skipped
+from flows.prepare import prepare
+from flows.stored_corpora import prepared
 from flows.workspace import Workspace
 
 
-def held_out_tokens(workspace: Workspace, text: str | None, config: Config, tokenizer: Tokenizer) -> Tokens:
-    """All of a file or folder, or the test split of a corpus."""
-    if text is None:
-        return prepare(workspace, None, config).tokens("test", tokenizer)
-    if corpus := prepared(workspace, text):
+def held_out_tokens(workspace: Workspace, texts: Sequence[str], config: Config, tokenizer: Tokenizer) -> Tokens:
+    """All of some files, or the test split of a corpus."""
+    if corpus := prepared(workspace, texts) if texts else prepare(workspace, texts, config):
         return corpus.tokens("test", tokenizer)
-    documents = documents_of(workspace, Path(text), config.settings.data)
+    documents = Documents(sources.listing_of(workspace, texts), config.settings.data)
     tokens = token_stream(documents, tokenizer)
-    report_skipped(documents)
+    sources.tell(sources.remarks(documents.findings, config.settings.data))
     return tokens

@@ -1,94 +1,110 @@
 """`card prepare`: from text to a versioned corpus."""
 
-import hashlib
-import re
+import os
+import shutil
 import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from card.data.corpus import Corpus
-from card.data.documents import Documents
-from card.data.splits import SplitPlan
+from card.data.corpus import RECORD, Corpus, identifying
+from card.data.pools import Pool
+from card.data.reading.files import Listing
+from card.data.shards import write_corpus
+from card.data.survey import Survey
 from card.errors import UserError
-from card.records import FORMAT
 from card.settings import DataSettings
-from flows import default_text, versioning
+from flows import cluster, default_text, sources, stored_corpora
 from flows.config import Config
 from flows.console import say
+from flows.ray_pool import RayPool
 from flows.workspace import Workspace, corpora
-from flows.workspace.locks import locked
+from flows.workspace.locks import is_locked, locked
+from flows.workspace.provenance import reading_code_hash
+from flows.workspace.stamps import Stamp
 
-_NAMED_SKIPS = 10
-# DVC allows one writer in a project, so preparations queue for their last step.
-_PATIENCE_SECONDS = 3600
+_SCRATCH, _ABANDONED_SECONDS = ".card-prepare-", 5
 
 
-def prepare(workspace: Workspace, text: str | None, config: Config, context: int = 0) -> Corpus:
+def prepare(workspace: Workspace, texts: Sequence[str], config: Config, context: int = 0) -> Corpus:
     """The corpus that TEXT means, prepared if need be. With `context`, it must fill one such window."""
-    if text is None:
+    if not texts:
         default_text.check_place(workspace)
-        with locked(workspace.corpora, _PATIENCE_SECONDS):
+        with stored_corpora.sole_writer(workspace):
             default_text.build(workspace)
-        return _from_files(workspace, workspace.default_text, "default", config, context)
-    if corpus := prepared(workspace, text):
-        for name, value in config.given_in("data").items():
-            if (stored := getattr(corpus.settings, name)) != value:
-                raise UserError(f"The corpus {text} has data.{name}={stored}. To change that, give its text instead.")
-        corpus.require_window(context)
-        return corpus
-    source = Path(text).resolve()
-    name = re.sub(r"[^\w-]+", "-", source.name if source.is_dir() else source.stem).strip("-")[:50] or "text"
-    return _from_files(workspace, Path(text), name, config, context)
+        return _from_files(workspace, [str(workspace.default_text)], "default", config.settings.data, context)
+    if not (corpus := stored_corpora.prepared(workspace, texts)):
+        return _from_files(workspace, texts, sources.corpus_name(texts), config.settings.data, context)
+    for name, stored in identifying(corpus.settings).items():
+        if config.given.get(f"data.{name}", stored) != stored:
+            raise UserError(f"The corpus {texts[0]} has data.{name}={stored}. To change that, give its text instead.")
+    corpus.require_window(context)
+    return corpus
 
 
-def prepared(workspace: Workspace, text: str) -> Corpus | None:
-    """The prepared corpus that TEXT names, or None if it names files."""
-    path = Path(text)
-    if text and path.exists():
-        return Corpus(path.resolve()) if path.is_dir() and corpora.is_ours(path.resolve().parent) else None
-    if folder := corpora.find_corpus(workspace, text):
-        return Corpus(folder)
-    names = corpora.corpus_names(workspace)
-    advice = f" or a prepared corpus ({', '.join(names)})" if names else ""
-    raise UserError(f"{text or 'An empty path'} does not exist. Give a text file or a folder of them{advice}.")
+def _from_files(workspace: Workspace, texts: Sequence[str], name: str, settings: DataSettings, context: int) -> Corpus:
+    home = workspace.corpora / name
+    if not corpora.is_ours(home) and any(home.glob("*")):
+        raise UserError(f"{home} exists and is not a corpus of cardlab's. Choose another --workspace.")
+    # A cluster's tasks start in other folders.
+    paths = texts if cluster.is_embedded() else [os.path.abspath(os.path.expanduser(text)) for text in texts]
+    listing = sources.listing_of(workspace, paths)
+    tokenizer_files = sorted(Path(settings.tokenizer).glob("*.json"))
+    stamp = Stamp(home, (os.getcwd(), paths, settings, reading_code_hash()), [*listing.files, *tokenizer_files])
+    if (known := stamp.recall()) and (folder := home / known["version"]).exists():
+        sources.tell(known["remarks"])
+        stored_corpora.opened(folder).require_window(context)
+    else:
+        folder, remarks = _built(workspace, home, texts, listing, settings, context)
+        stamp.remember({"version": folder.name, "remarks": remarks})
+    with stored_corpora.sole_writer(workspace):
+        corpora.make_current(folder)
+    return Corpus(folder)
 
 
-def documents_of(workspace: Workspace, source: Path, settings: DataSettings) -> Documents:
-    outputs = {workspace.runs, workspace.studies, workspace.comparisons, workspace.models, workspace.registry}
-
-    def is_output(path: Path) -> bool:
-        if path.suffix == ".dvc" or (real := path.resolve()) in outputs:
-            return True
-        return path.is_dir() and (
-            corpora.is_ours(path) or (real == workspace.default_text and default_text.is_default_text(path))
-        )
-
-    return Documents(source, settings.encoding, is_output, settings.field)
-
-
-def report_skipped(documents: Documents) -> None:
-    if causes := list(documents.skipped.values()):
-        say(f"Skipped {len(causes)} file(s):", *causes[:_NAMED_SKIPS], *(["…"] * (len(causes) > _NAMED_SKIPS)))
-
-
-def _from_files(workspace: Workspace, source: Path, name: str, config: Config, context: int) -> Corpus:
-    settings = config.settings.data
-    documents = documents_of(workspace, source, settings)
-    plan = SplitPlan.survey(documents)
-    report_skipped(documents)
-    identity = f"{FORMAT} {plan.content_hash} {settings.tokenizer} {settings.vocab_size}"
-    folder = workspace.corpora / name / hashlib.sha256(identity.encode()).hexdigest()[:12]
-    if not corpora.is_ours(folder.parent) and any(folder.parent.glob("*")):
-        raise UserError(f"{folder.parent} exists and is not a corpus of cardlab's. Choose another --workspace.")
+def _built(
+    workspace: Workspace, home: Path, texts: Sequence[str], listing: Listing, settings: DataSettings, context: int
+) -> tuple[Path, list[str]]:
+    """The version's folder, and what was said about the files."""
+    pool = Pool() if cluster.is_embedded() else RayPool()
     # Built outside its place, so that a refusal leaves the workspace as it was.
-    with tempfile.TemporaryDirectory(prefix=".card-", dir=workspace.nearest_folder) as scratch:
-        if not folder.exists():
-            say(f"Tokenizing {plan.documents:,} document(s)")
-        corpus = Corpus(folder) if folder.exists() else Corpus.write(Path(scratch, name), documents, plan, settings)
+    with _scratch(workspace) as scratch:
+        # Only files on the workspace's file system are sure to be on every node.
+        shared = all(path.exists() and path.stat().st_dev == scratch.stat().st_dev for path in listing.files)
+        survey = Survey(listing, settings, scratch, pool if shared else Pool())
+        sources.tell(remarks := sources.remarks(survey.findings, settings, survey.dropped))
+        if not (corpus := _same_text(home, survey, settings)):
+            say(f"Tokenizing {survey.documents:,} document(s), {survey.bytes.sum() / 1e6:,.1f} MB")
+            corpus = write_corpus(scratch / "corpus", survey, settings, pool)
         corpus.require_window(context)
-        with locked(workspace.corpora, _PATIENCE_SECONDS):
-            corpora.make_current(folder)
+        folder = corpus.folder if corpus.folder.parent == home else home / corpora.version_of(corpus.folder)
+        with stored_corpora.sole_writer(workspace):
+            if not corpora.is_ours(home):
+                corpora.make_current(folder)
             if not folder.exists():
                 corpus.folder.rename(folder)
-            if not versioning.pointer_of(folder).exists():
-                versioning.track(workspace, folder)
-    return Corpus(folder)
+            corpora.keep_sources(folder, sources.account(texts, survey.findings, settings))
+    return stored_corpora.opened(folder).folder, remarks
+
+
+def _same_text(home: Path, survey: Survey, settings: DataSettings) -> Corpus | None:
+    """A tokenizer's name may since have come to mean another tokenizer."""
+    if settings.tokenizer in ("bpe", "bytes"):
+        for record in sorted(home.glob(f"[!.]*/{RECORD}")):
+            with suppress(UserError, KeyError):
+                corpus = Corpus(record.parent)
+                if (corpus.content_hash, identifying(corpus.settings)) == (survey.content_hash, identifying(settings)):
+                    return corpus
+    return None
+
+
+@contextmanager
+def _scratch(workspace: Workspace) -> Iterator[Path]:
+    """It holds a copy of the text, so any that a killed command left is removed."""
+    for left in workspace.nearest_folder.glob(f"{_SCRATCH}*"):
+        with suppress(OSError):
+            if not is_locked(left) and time.time() - left.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(left)
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=workspace.nearest_folder) as folder, locked(Path(folder)):
+        yield Path(folder)

@@ -14,6 +14,7 @@ from ray.train.collective import barrier, broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
 from card.errors import UserError
+from card.training import Stopped
 from flows import cluster
 from flows.progress import progress_bars
 from flows.worker import execute
@@ -63,7 +64,32 @@ def train_runs(runs: Sequence[Run], workers: int | None) -> None:
     workers = workers or max(1, min(capacity.gpus, *(run.plan.settings.train.batch_size for run in runs)))
     resources = capacity.for_each(workers)
     scaling = ray.train.ScalingConfig(num_workers=workers, use_gpu="GPU" in resources, resources_per_worker=resources)
-    with tempfile.TemporaryDirectory(prefix=".ray-", dir=runs[0].folder) as scratch, progress_bars(runs):
+    with progress_bars(runs):
+        while True:
+            before = _achieved(runs)
+            if not (cause := _fit(runs, scaling)):
+                break
+            # Machines may fail any number of times in a long run, as long as it gets on in between.
+            if any(run.error for run in runs) or _achieved(runs) == before:
+                if not (failed := next(run for run in runs if run.result is None)).error:
+                    # The cause may be a whole traceback; the run's record keeps it, and its last line is shown.
+                    failed.fail(cause)
+                    raise UserError(f"The run {failed.name} failed: {cause.strip().splitlines()[-1]}")
+                break
+    for run in runs:
+        if cause := run.error:
+            raise UserError(cause)
+    if any(run.result is None for run in runs):
+        raise KeyboardInterrupt
+
+
+def _achieved(runs: Sequence[Run]) -> list[object]:
+    return [(run.result, [path.stat().st_mtime_ns for path in run.checkpoints.files]) for run in runs]
+
+
+def _fit(runs: Sequence[Run], scaling: Any) -> str | None:
+    """Why Ray Train gave up, if it did."""
+    with tempfile.TemporaryDirectory(prefix=".ray-", dir=runs[0].folder) as scratch:
         restarts = ray.train.FailureConfig(max_failures=_RESTARTS)
         trainer = _Trainer(
             _work,
@@ -75,12 +101,8 @@ def train_runs(runs: Sequence[Run], workers: int | None) -> None:
         try:
             trainer.fit()
         except ray.train.TrainingFailedError as error:
-            # The cause may be a whole traceback; the run's record keeps it, and its last line is shown.
-            (failed := next(run for run in runs if run.result is None)).fail(str(error))
-            raise UserError(f"The run {failed.name} failed: {str(error).strip().splitlines()[-1]}") from error
-    for run in runs:
-        if cause := run.error:
-            raise UserError(cause)
+            return str(error)
+    return None
 
 
 def _work(config: dict[str, Any]) -> None:
@@ -90,11 +112,14 @@ def _work(config: dict[str, Any]) -> None:
         return
     if workers > 1:
         meeting = broadcast_from_rank_zero(Path(config["scratch"], uuid.uuid4().hex))
-        backend = "nccl" if device.type == "cuda" else "gloo"
+        # Workers agree on the loss and the clock through the CPU, without waiting for the GPU.
+        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         dist.init_process_group(backend, store=dist.FileStore(str(meeting), workers), rank=rank, world_size=workers)
     for run in [run for run in runs if run.result is None]:
         try:
             execute(run, device)
+        except Stopped:
+            return
         except UserError as error:
             # Another attempt would end the same way. Only a restart frees workers that wait for this one.
             run.fail(str(error))

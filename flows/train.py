@@ -11,18 +11,19 @@ from card.objectives import OBJECTIVES, refuse_unread
 from card.settings import Settings
 from card.training.schedule import counted_steps
 from flows import cluster
+from flows.stopping import checkpointing_first
 from flows.workspace import Workspace
 from flows.workspace.jobs import Plan
 from flows.workspace.runs import Run
 
 
-def check_training(settings: Settings) -> None:
-    """Refuse, before anything is written, a training that could not start."""
+def check_training(settings: Settings, here: bool = True) -> None:
+    """Refuse, before anything is written, a training that could not start; unless `here`, on any machine."""
     train = settings.train
     counted_steps(train, settings.model.context, corpus_tokens=1)
     if (train.workers or 1) > train.batch_size:
         raise UserError(f"train.workers is {train.workers}, above train.batch_size ({train.batch_size}). Raise that.")
-    if train.workers and cluster.is_embedded():
+    if here and train.workers and cluster.is_embedded():
         cluster.Capacity.of_machine().for_each(train.workers)
 
 
@@ -48,7 +49,7 @@ def train(runs: Sequence[tuple[Run, Plan]], note: str) -> None:
             for run in unfinished:
                 run.reopen()
             workers = max(plan.settings.train.workers or 0 for _, plan in runs) or None
-            with cluster.connected(workers):
+            with cluster.connected(workers), checkpointing_first(lambda: unfinished):
                 from flows.ray_train import train_runs
 
                 train_runs(unfinished, workers)

@@ -1,4 +1,4 @@
-"""DVC, through its command line, with nothing sent anywhere."""
+"""DVC, through its command line. It talks to no one but the user's own remote."""
 
 import os
 import subprocess
@@ -24,7 +24,22 @@ def recorded_hash(path: Path) -> str | None:
 
 
 def track(workspace: Workspace, path: Path) -> None:
-    """Put `path` in DVC's cache and write its .dvc file. A DVC project that is already there keeps its settings."""
+    """Put `path` in DVC's cache and write its .dvc file."""
+    if complaint := _dvc(workspace, "add", path):
+        raise UserError(f"DVC could not track {path}: {complaint}")
+
+
+def restore(workspace: Workspace, path: Path) -> None:
+    """Bring back `path` alone, from DVC's cache or else from its remote."""
+    if _dvc(workspace, "checkout", pointer_of(path)) and (complaint := _dvc(workspace, "pull", pointer_of(path))):
+        raise UserError(
+            f"{path} is missing, and DVC could not bring it back: {complaint} "
+            "Have it pushed with `dvc push`, or prepare its text again."
+        )
+
+
+def _dvc(workspace: Workspace, action: str, path: Path) -> str | None:
+    """What DVC said, if it failed. A DVC project that is already there keeps its settings."""
     project = workspace.root / ".dvc"
     if not project.exists():
         # All that `dvc init --no-scm` leaves, but with the update check off before DVC first runs.
@@ -33,7 +48,6 @@ def track(workspace: Workspace, path: Path) -> None:
         (project / ".gitignore").write_text("/config.local\n/tmp\n/cache\n")
     # DVC_TEST is the one switch that stops the update check in a project whose settings are not ours.
     environment = os.environ | {"DVC_NO_ANALYTICS": "1", "DVC_TEST": "1"}
-    command = [sys.executable, "-P", "-m", "dvc", "add", "--", workspace.stored_path(path)]
+    command = [sys.executable, "-P", "-m", "dvc", action, "--", workspace.stored_path(path)]
     done = subprocess.run(command, cwd=workspace.root, env=environment, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise UserError(f"DVC could not track {path}: {' '.join(done.stderr.split())}")
+    return (" ".join(done.stderr.split())[:600] or f"status {done.returncode}") if done.returncode else None

@@ -1,6 +1,8 @@
 """Carrying out a run in this process, which is a Ray Train worker or a trial's actor."""
 
+import errno
 import shutil
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ import torch.distributed as dist
 
 from card.data.corpus import Corpus, Tokens
 from card.data.queries import Query
+from card.errors import UserError
 from card.language_model import LanguageModel
 from card.metrics.likelihood import Score
 from card.models.bundle import Bundle
@@ -32,10 +35,21 @@ class _Pruned(Exception):
 def execute(run: Run, device: torch.device) -> None:
     """Train and score. With several workers, the first does the storing."""
     corpus = Corpus(run.workspace.root / run.plan.corpus)
-    result = (_short_training if run.plan.short else _full_training)(run, corpus, device)
-    if _is_first_worker():
-        run.finish(result | {"fingerprint": run.fingerprint})
-        run.checkpoint.unlink(missing_ok=True)
+    with run.training() if _is_first_worker() else nullcontext():
+        try:
+            result = (_short_training if run.plan.short else _full_training)(run, corpus, device)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise UserError(f"The disk of {run.folder} is full. Free some, and repeat the command.") from None
+        except torch.OutOfMemoryError:
+            raise UserError(
+                "The GPU's memory is full. Lower train.micro_batch, or set train.recompute=true; "
+                "neither changes the result."
+            ) from None
+        if _is_first_worker():
+            run.finish(result | {"fingerprint": run.fingerprint})
+            run.checkpoints.remove()
 
 
 def reported_score(model: LanguageModel, tokens: Tokens, query: Query | None = None, **decode: Any) -> Score:
@@ -52,10 +66,12 @@ def _is_first_worker() -> bool:
 def _full_training(run: Run, corpus: Corpus, device: torch.device) -> dict[str, Any]:
     plan = run.plan
     if plan.base is None:
-        bundle, summary = jobs.pretrain(plan.settings, corpus, run.folder, device, init=_initial_model(run))
+        bundle, summary = jobs.pretrain(
+            plan.settings, corpus, run.folder, device, None, _initial_model(run), run.should_stop
+        )
     else:
         base = Bundle.load(run.workspace.root / plan.base, device)
-        bundle, summary = jobs.adapt(base, plan.settings, corpus, run.folder)
+        bundle, summary = jobs.adapt(base, plan.settings, corpus, run.folder, run.should_stop)
     if not _is_first_worker():
         return {}
     # A model without a result is from an attempt that died between the two.
@@ -86,7 +102,9 @@ def _short_training(run: Run, corpus: Corpus, device: torch.device) -> dict[str,
             raise _Pruned
 
     try:
-        bundle, summary = jobs.pretrain(settings, corpus, run.folder, device, review, _initial_model(run))
+        bundle, summary = jobs.pretrain(
+            settings, corpus, run.folder, device, review, _initial_model(run), run.should_stop
+        )
     except _Pruned:
         return {"trial": asdict(Trained(run.name, run.plan.flops_per_token, early, None))}
     return asdict(summary) | {"trial": asdict(Trained(run.name, run.plan.flops_per_token, early, scored(bundle, 1)))}

@@ -78,7 +78,8 @@ def _searchable(key: str, checked: Checked) -> str:
         raise UserError(f"{key} cannot be searched: likelihood says nothing about sampling. Give it when you generate.")
     if key == "objective.name":
         raise UserError("A study has one objective. To set several side by side, use `card compare`.")
-    if section in ("sweep", "serve") or key in ("data.encoding", "data.field", "train.init"):
+    reads_files = section == "data" and name not in ("tokenizer", "vocab_size")
+    if section in ("sweep", "serve") or reads_files or key in ("train.init", "train.storage"):
         raise UserError(f"{key} is the same for a whole study, and cannot be searched. Give it as {key}=VALUE.")
     return key
 

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 import re
 import shutil
 import signal
@@ -21,6 +22,8 @@ from flows.workspace import Workspace
 from flows.workspace.studies import Study
 
 CARD = [sys.executable, "-m", "flows.cli"]
+# A process started in the background inherits an ignored SIGINT.
+AS_IN_A_TERMINAL = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
 _OWN_NETWORK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
@@ -35,6 +38,11 @@ def result(*words):
     status, out, err = call(*words, "--json")
     assert status == 0, err
     return json.loads(out)
+
+
+def dvc(workspace, *words):
+    environment = os.environ | {"DVC_NO_ANALYTICS": "1"}
+    return subprocess.run([sys.executable, "-m", "dvc", *map(str, words)], cwd=workspace, env=environment).returncode
 
 
 def winner_of(workspace, study="first"):

@@ -6,6 +6,10 @@ from importlib.metadata import distribution
 
 import torch
 
+from card.data.pools import Pool
+from card.data.reading.files import Listing
+from card.data.shards import write_corpus
+from card.data.survey import Survey
 from card.data.tokenizer import Tokenizer
 from card.models.bundle import Bundle
 from card.models.config import Architecture, HeadShape, ModelConfig
@@ -20,6 +24,14 @@ from card.settings import DataSettings, ObjectiveSettings
 def real_text(size=120_000):
     files = sorted(file for file in distribution("networkx").files if file.match("algorithms/*.py"))
     return "".join(file.read_text() for file in files)[:size]
+
+
+def prepared_corpus(folder, settings, files=None):
+    """Of `files`, or by default of the real text."""
+    folder.mkdir(exist_ok=True)
+    if files is None:
+        (files := folder / "real.txt").write_text(real_text())
+    return write_corpus(folder / "corpus", Survey(Listing([str(files)]), settings, folder, Pool()), settings, Pool())
 
 
 @cache

@@ -29,9 +29,15 @@ class Batches:
         self._starts = lru_cache(maxsize=4)(self._shuffled_starts)
 
     def __getitem__(self, step: int) -> Tensor:
-        examples = (self._example(step, row) for row in range(self.batch_size))
-        windows = [self.tokens[start : start + self.context + 1] for start in map(self._start, examples)]
-        return torch.from_numpy(np.stack(windows).astype(np.int64))
+        return self.only(slice(None), step)
+
+    def only(self, rows: slice, step: int) -> Tensor:
+        """The other rows are not read, and hold zeros."""
+        windows = np.zeros((self.batch_size, self.context + 1), np.int64)
+        for row in range(self.batch_size)[rows]:
+            start = self._start(self._example(step, row))
+            windows[row] = self.tokens[start : start + self.context + 1]
+        return torch.from_numpy(windows)
 
     def _example(self, step: int, row: int) -> int:
         """Rows take turns at being new, so every step has the same share of new windows."""

@@ -1,27 +1,28 @@
 """A prepared corpus: a tokenizer, and one memory-mapped shard of tokens for each split."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from dataclasses import asdict
 from functools import cached_property
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from card.data.splits import SPLITS, SplitPlan
+from card.data import LOCAL
+from card.data.pools import batched
 from card.data.tokenizer import Tokenizer
 from card.errors import UserError
-from card.records import read_record, write_record
+from card.file_locks import exclusive
+from card.records import read_record, staged
 from card.settings import DataSettings
 
 Tokens = NDArray[np.integer[Any]]
 RECORD = "corpus.json"
-_BATCH_CHARACTERS = 1_000_000
+_BATCH_CHARACTERS, _BLOCK_TOKENS = 1_000_000, 2**20
 _FEWEST_PASSAGES = 5
-# Merges settle long before this, and the trainer's memory grows with what it reads.
-_TOKENIZER_CHARACTERS = 200_000_000
+# Past this many tokens a split is sampled in blocks, and another tokenizer's version of it is kept on disk.
+_LONG_SPLIT = 2**26
 
 
 class Corpus:
@@ -32,32 +33,6 @@ class Corpus:
         self.content_hash: str = self._record["content_hash"]
         self.documents: int = self._record["documents"]
         self.token_counts: dict[str, int] = self._record["tokens"]
-
-    @classmethod
-    def write(cls, folder: Path, documents: Iterable[str], plan: SplitPlan, settings: DataSettings) -> "Corpus":
-        folder.mkdir()
-        tokenizer = Tokenizer.build(settings, _training_sample(plan.stretches(documents)))
-        tokenizer.save(folder)
-        dtype = "<u2" if tokenizer.vocab_size <= 2**16 else "<u4"
-        counts = dict.fromkeys(SPLITS, 0)
-        with ExitStack() as stack:
-            shards = {split: stack.enter_context((folder / f"{split}.bin").open("wb")) for split in SPLITS}
-            for batch in _batches(plan.stretches(documents)):
-                splits, texts = zip(*batch, strict=True)
-                for split, tokens in zip(splits, tokenizer.encode_documents(texts), strict=True):
-                    shards[split].write(np.array(tokens, dtype).tobytes())
-                    counts[split] += len(tokens)
-        record = {
-            "settings": asdict(settings),
-            "content_hash": plan.content_hash,
-            "documents": plan.documents,
-            "tokens": counts,
-            "dtype": dtype,
-            "start_token": tokenizer.start,
-            "tokenizer_hash": tokenizer.hash,
-        }
-        write_record(folder / RECORD, record)
-        return cls(folder)
 
     @property
     def label(self) -> str:
@@ -71,26 +46,37 @@ class Corpus:
         """The corpus's own, or one built from its training split if `settings` ask for another."""
         if (settings.tokenizer, settings.vocab_size) == (self.settings.tokenizer, self.settings.vocab_size):
             return self.tokenizer
-        return Tokenizer.build(
-            settings, _training_sample(("train", text) for text in texts_of(self.tokens("train"), self.tokenizer))
-        )
+        return Tokenizer.build(settings, texts_of(self.passages("train", sampled_bytes(settings) // 3), self.tokenizer))
 
     def tokens(self, split: str, tokenizer: Tokenizer | None = None) -> Tokens:
         """A split's tokens; under another `tokenizer` than the corpus's own, the same text tokenized again."""
-        return self._under(tokenizer, np.memmap(self.folder / f"{split}.bin", self._record["dtype"], "r"))
+        own = np.memmap(self.folder / f"{split}.bin", self._record["dtype"], "r")
+        if tokenizer is None or self._has(tokenizer) or len(own) <= _LONG_SPLIT:
+            return self._under(tokenizer, own)
+        path = self.folder.parent / LOCAL / f"{self.folder.name}-{split}-{tokenizer.hash}-{tokenizer.start}.bin"
+        with exclusive(self.folder / f"{split}.bin"):
+            if not path.exists():
+                with staged(path, durable=True) as draft, draft.open("wb") as file:
+                    file.writelines(part.data for part in _encoded(texts_of(own, self.tokenizer), tokenizer))
+        return np.memmap(path, dtype_for(tokenizer), "r")
 
     def passages(self, split: str, about_tokens: int, tokenizer: Tokenizer | None = None) -> Tokens:
         """Evenly spread passages of a split: the same text whatever the `tokenizer`."""
         tokens = self.tokens(split)
+        if (stride := len(tokens) // max(_LONG_SPLIT, about_tokens)) > 1:
+            places = range(0, len(tokens), stride * _BLOCK_TOKENS)
+            tokens = np.concatenate([_whole_documents(tokens, place, self.tokenizer.start) for place in places])
         starts = np.flatnonzero(tokens == self.tokenizer.start)
         count = min(len(starts), max(_FEWEST_PASSAGES, round(len(starts) * about_tokens / len(tokens))))
         chosen = np.linspace(0, len(starts), count, endpoint=False).astype(int)
         ends = np.append(starts[1:], len(tokens))
         return self._under(tokenizer, np.concatenate([tokens[starts[each] : ends[each]] for each in chosen]))
 
+    def _has(self, tokenizer: Tokenizer) -> bool:
+        return (tokenizer.hash, tokenizer.start) == (self._record["tokenizer_hash"], self._record["start_token"])
+
     def _under(self, tokenizer: Tokenizer | None, tokens: Tokens) -> Tokens:
-        own = self._record["tokenizer_hash"], self._record["start_token"]
-        if tokenizer is None or (tokenizer.hash, tokenizer.start) == own:
+        if tokenizer is None or self._has(tokenizer):
             return tokens
         return token_stream(texts_of(tokens, self.tokenizer), tokenizer)
 
@@ -106,34 +92,45 @@ def require_window(training_tokens: int, context: int) -> None:
         )
 
 
+def identifying(settings: DataSettings) -> dict[str, Any]:
+    """The settings that a corpus keeps. The others only say how its files were read."""
+    return {name: getattr(settings, name) for name in DataSettings.OF_CORPUS}
+
+
+def sampled_bytes(settings: DataSettings) -> int:
+    """How much text a tokenizer is trained on. Merges have settled by then, and the trainer holds all that it reads."""
+    return min(max(2**24, 1000 * settings.vocab_size), 200_000_000)
+
+
+def dtype_for(tokenizer: Tokenizer) -> str:
+    return "<u2" if tokenizer.vocab_size <= 2**16 else "<u4"
+
+
 def token_stream(documents: Iterable[str], tokenizer: Tokenizer) -> Tokens:
     """The documents' tokens end to end, each after a start token."""
-    batches = _batches(("", document) for document in documents)
-    encoded = (tokenizer.encode_documents([text for _, text in batch]) for batch in batches)
-    return np.concatenate([np.array(tokens, np.uint32) for batch in encoded for tokens in batch])
+    return np.concatenate([np.empty(0, dtype_for(tokenizer)), *_encoded(documents, tokenizer)])
+
+
+def _encoded(documents: Iterable[str], tokenizer: Tokenizer) -> Iterator[Tokens]:
+    for batch in batched(documents, len, _BATCH_CHARACTERS):
+        yield np.fromiter(chain.from_iterable(tokenizer.encode_documents(batch)), dtype_for(tokenizer))
 
 
 def texts_of(tokens: Tokens, tokenizer: Tokenizer) -> Iterator[str]:
     """The documents that `token_stream` was given."""
-    documents = np.split(tokens, np.flatnonzero(tokens == tokenizer.start)[1:])
-    return (tokenizer.decode(document.tolist()) for document in documents)
+    for place in range(0, len(tokens), _BLOCK_TOKENS):
+        block = _whole_documents(tokens, place, tokenizer.start)
+        for start, end in pairwise([*np.flatnonzero(block == tokenizer.start), len(block)]):
+            yield tokenizer.decode(block[start:end].tolist())
 
 
-def _training_sample(stretches: Iterable[tuple[str, str]]) -> Iterator[str]:
-    read = 0
-    for split, text in stretches:
-        if split == "train":
-            yield text
-            if (read := read + len(text)) > _TOKENIZER_CHARACTERS:
-                return
+def _whole_documents(tokens: Tokens, place: int, start_token: int) -> Tokens:
+    """Those that start in the block at `place`."""
 
+    def next_start(first: int) -> int:
+        for each in range(first, len(tokens), _BLOCK_TOKENS):
+            if len(found := np.flatnonzero(tokens[each : each + _BLOCK_TOKENS] == start_token)):
+                return each + int(found[0])
+        return len(tokens)
 
-def _batches(stretches: Iterable[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
-    batch, size = [], 0
-    for stretch in stretches:
-        batch.append(stretch)
-        if (size := size + len(stretch[1])) > _BATCH_CHARACTERS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+    return np.asarray(tokens[next_start(place) : next_start(place + _BLOCK_TOKENS)])

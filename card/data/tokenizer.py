@@ -10,7 +10,6 @@ import tokenizers
 from numpy.typing import NDArray
 from tokenizers import decoders, models, pre_tokenizers, trainers
 
-from card.data.documents import read_text
 from card.data.markers import Markers
 from card.data.pieces import BYTE_LEVEL, scheme_of
 from card.errors import UserError, first_line
@@ -102,7 +101,7 @@ class Tokenizer:
         definition = (folder / FILE_NAME).read_bytes()
         if _hash(definition) != expected_hash:
             raise UserError(f"{folder / FILE_NAME} is not the tokenizer that was saved there. Restore it.")
-        template = read_text(path) if (path := folder / _TEMPLATE_FILE).exists() else None
+        template = path.read_text("utf-8-sig") if (path := folder / _TEMPLATE_FILE).exists() else None
         return cls(definition.decode(), start, template, markers, least_size)
 
     def save(self, folder: Path) -> None:

@@ -36,7 +36,7 @@ class Bundle:
 
     def save(self, folder: Path) -> None:
         """What was trained is stored in fp16, so the fast fp16 kernels later hold it without rounding."""
-        with staged(folder) as draft:
+        with staged(folder, durable=True) as draft:
             draft.mkdir()
             self.config.write(draft)
             self.tokenizer.save(draft)

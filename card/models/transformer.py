@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from card.models.attention import attend
 from card.models.cache import Cache
 from card.models.config import Architecture
+from card.models.output_loss import OutputLoss
 
 
 class Attention(nn.Module):
@@ -101,6 +102,7 @@ class Transformer(nn.Module):
         self.blocks = nn.ModuleList(self.new_blocks())
         self.norm = RMSNorm(shape.width, shape.norm_eps)
         self.output = nn.Linear(shape.width, shape.vocab_size, bias=False)
+        self.output_loss = OutputLoss()
         self.register_buffer("rotations", _rotations(shape), persistent=False)
         for name, weight in self.named_parameters():
             # Every block starts as the identity and the output as uniform, so no warm-up is wasted.
@@ -127,6 +129,10 @@ class Transformer(nn.Module):
             # Without a cache every block gets equal arguments, and so shares one compiled graph.
             x = block(x, rotation, mask, cache, layer if cache else 0)
         return self.norm(x)
+
+    def loss(self, hidden: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        """See `OutputLoss`."""
+        return self.output_loss(hidden, self.output.weight, targets, weights)
 
     def new_cache_store(self, batch: int, capacity: int) -> Tensor:
         shape = self.shape

@@ -1,7 +1,6 @@
 """The autoregressive baseline: every next token, equally weighted."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from card.models.config import Architecture
@@ -12,8 +11,7 @@ from card.settings import ObjectiveSettings
 
 def next_token_loss(model: Transformer, inputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     """Σ w_n · CE_n, where the output at each position of `inputs` [B, L] predicts `targets` there."""
-    logits = model.output(model(inputs)).float()
-    return (F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none") * weights.flatten()).sum()
+    return model.loss(model(inputs), targets, weights)
 
 
 def task(settings: ObjectiveSettings, shape: Architecture) -> Task:

@@ -1,7 +1,6 @@
 """CARD's branch recipe: a clean sequence, plus short side branches of masks that it teaches."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from card.models.attention import branch_layout
@@ -23,12 +22,9 @@ def branch_loss(model: Transformer, windows: Tensor, anchors: Tensor, weights: T
     mask_positions, visible = branch_layout(anchors, DEPTH, length)
     inputs = torch.cat([clean, torch.full_like(mask_positions, model.shape.mask_token)], dim=1)
     positions = torch.cat([torch.arange(length, device=clean.device).expand_as(clean), mask_positions], dim=1)
-    hidden = model(inputs, positions, visible[:, None])
-    clean_logits, mask_logits = (model.output(rows).float() for rows in (hidden[:, :length], hidden[:, length:]))
-    teacher = clean_logits.detach().take_along_dim(mask_positions[..., None], dim=1).softmax(-1)
-    next_token = F.cross_entropy(clean_logits.flatten(0, 1), windows[:, 1:].flatten(), reduction="none")
-    taught = -(teacher * mask_logits.log_softmax(-1)).sum(-1)
-    return (torch.cat([next_token.view_as(clean), taught], dim=1) * weights).sum()
+    text, masks = model(inputs, positions, visible[:, None]).split([length, mask_positions.size(1)], dim=1)
+    teacher = text.detach().take_along_dim(mask_positions[..., None], dim=1)
+    return model.loss(text, windows[:, 1:], weights[:, :length]) + model.loss(masks, teacher, weights[:, length:])
 
 
 def task(settings: ObjectiveSettings, shape: Architecture) -> Task:

@@ -1,7 +1,6 @@
 """Masked diffusion in blocks, which is BD3LM. With one block for the whole window it is MDLM."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from card.models.config import Architecture
@@ -13,8 +12,7 @@ from card.settings import ObjectiveSettings
 
 def denoising_loss(model: Transformer, clean: Tensor, weights: Tensor) -> Tensor:
     """Σ w_n · CE_n, where `clean` [B, L] is masked wherever its weight is above 0."""
-    logits = model.output(denoised(model, clean.masked_fill(weights > 0, model.shape.mask_token), clean)).float()
-    return (F.cross_entropy(logits.flatten(0, 1), clean.flatten(), reduction="none") * weights.flatten()).sum()
+    return model.loss(denoised(model, clean.masked_fill(weights > 0, model.shape.mask_token), clean), clean, weights)
 
 
 def task(settings: ObjectiveSettings, shape: Architecture) -> Task:

@@ -13,8 +13,8 @@ Examples = tuple[Tensor, ...]
 class Task:
     """A loss, in two halves.
 
-    `examples(windows [B, L+1], generator)` draws everything random for the whole batch. Each of its
-    tensors has one row for each window, so that workers can share the rows out.
+    `examples(windows [B, L+1], generator)` draws everything random for the whole batch. Each of its tensors has one
+    row for each window, which depends on no other window's tokens, so that workers can share the rows out.
     `loss(model, *rows)` sums over the rows it is given; the sum over all rows is the batch's loss.
     A task whose windows are dear to prepare asks for each `echoes` times.
     """

@@ -17,8 +17,7 @@ _UNCONDITIONAL_SHARE = 0.25
 
 def conditional_loss(model: Transformer, prefix: Tensor, known: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     """Σ w_n · CE_n, where the prefix encoder reads `prefix` [B, L] and the suffix encoder `known` [B, L+1]."""
-    logits = model.output(model(prefix, known=known)).float()
-    return (F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none") * weights.flatten()).sum()
+    return model.loss(model(prefix, known=known), targets, weights)
 
 
 def task(settings: ObjectiveSettings, shape: Architecture) -> Task:

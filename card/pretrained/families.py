@@ -7,7 +7,6 @@ from typing import Any
 from transformers import AutoConfig
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
-from card.data.documents import read_text
 from card.errors import UserError, first_line
 from card.models.config import FILE_NAME, Architecture, RopeScaling
 from card.settings import MAX_CONTEXT
@@ -41,8 +40,8 @@ _ONLY_VALUES: dict[str, tuple[object, ...]] = {
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(read_text(path)))
-    except (json.JSONDecodeError, TypeError, RecursionError) as error:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError, RecursionError) as error:
         raise UserError(f"{path} is not a JSON object: {error}. Restore it.") from None
 
 

@@ -7,7 +7,6 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from card.data.documents import read_text
 from card.errors import UserError, first_line
 from card.models.config import FILE_NAME
 from card.records import FORMAT
@@ -23,8 +22,10 @@ def is_hub_name(model: str) -> bool:
 
 
 def is_foreign(folder: Path) -> bool:
-    with suppress(UserError, ValueError, TypeError):
-        return "format" not in (described := json.loads(read_text(folder / FILE_NAME))) and "model_type" in described
+    with suppress(OSError, ValueError, TypeError):
+        return (
+            "format" not in (described := json.loads((folder / FILE_NAME).read_bytes())) and "model_type" in described
+        )
     return False
 
 

@@ -1,1 +1,2 @@
-CHECKPOINT_FILE = "checkpoint.pt"
+class Stopped(Exception):
+    """Training was asked to stop, and has written its checkpoint."""

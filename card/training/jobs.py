@@ -34,6 +34,7 @@ def pretrain(
     device: torch.device,
     review: Callable[[Bundle], None] | None = None,
     init: Path | None = None,
+    should_stop: Callable[[], bool] = lambda: False,
 ) -> tuple[Bundle, TrainingSummary]:
     """From random weights, or from the model in `init`, which keeps its context whatever the windows' length."""
     torch.manual_seed(settings.train.seed)
@@ -43,7 +44,7 @@ def pretrain(
     require_window(len(tokens), shape.context)
     task = OBJECTIVES[settings.objective.name].task(settings.objective, shape)
     reviewed = partial(review, bundle) if review else None
-    return bundle, train(bundle.transformer, task, tokens, shape, settings.train, folder, reviewed)
+    return bundle, train(bundle.transformer, task, tokens, shape, settings.train, folder, reviewed, should_stop)
 
 
 def _new(settings: Settings, corpus: Corpus, device: torch.device) -> Bundle:
@@ -66,7 +67,9 @@ def _stored_decode(settings: Settings) -> dict[str, Any]:
     return settings.decode.without_sampling() | {"mode": mode}
 
 
-def adapt(base: Bundle, settings: Settings, corpus: Corpus, folder: Path) -> tuple[Bundle, TrainingSummary]:
+def adapt(
+    base: Bundle, settings: Settings, corpus: Corpus, folder: Path, should_stop: Callable[[], bool] = lambda: False
+) -> tuple[Bundle, TrainingSummary]:
     """`base` with a new draft head. Its own weights do not change."""
     shape = base.config.architecture
     windows = replace(shape, context=min(shape.context, settings.model.context))
@@ -76,7 +79,9 @@ def adapt(base: Bundle, settings: Settings, corpus: Corpus, folder: Path) -> tup
     head = _new_head(base.transformer, tokens, windows.context)
     depth, echoes = _UNROLLED_STEPS[type(head)], 1 if shape.small else _ECHOES
     task = draft.task(base.transformer, depth, settings.train.batch_size, echoes)
-    summary = train(head, task, tokens, windows, replace(settings.train, init=None), folder)
+    # A head is too small to shard, and has no blocks to recompute.
+    how = replace(settings.train, init=None, parallelism="ddp", recompute=False)
+    summary = train(head, task, tokens, windows, how, folder, should_stop=should_stop)
     return replace(base, config=replace(base.config, draft_head=head.shape), head=head), summary
 
 

@@ -69,8 +69,10 @@ class MetricsLog:
         return points
 
     def drop_after(self, step: int) -> None:
+        """A line that a crash tore goes too."""
+        kept = [progress for progress in self.read(skipping=lambda _: None) if progress.step <= step]
         with staged(self.path) as draft:
-            draft.write_text("".join(_line(progress) for progress in self.read() if progress.step <= step))
+            draft.write_text("".join(map(_line, kept)))
 
 
 def _line(progress: Progress) -> str:

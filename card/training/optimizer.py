@@ -5,6 +5,7 @@ making any `torch.optim.Optimizer` imports the compiler, which takes over a seco
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any, cast
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from card.settings import TrainSettings
+from card.training.team import is_sharded, own_part, whole
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _MOMENTUM = 0.9
@@ -40,52 +42,68 @@ def orthogonalize(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     return x.mT if tall else x
 
 
+def _orthogonalize_shards(shards: Any, dtype: torch.dtype) -> Tensor:
+    """Each worker holds some rows of every matrix. They trade them for whole matrices, and trade the results back."""
+    from torch.distributed.tensor import DTensor, Shard
+
+    dealt = shards.to(dtype).redistribute(placements=[Shard(0)])
+    done = orthogonalize(dealt.to_local().float(), dtype).contiguous()
+    joined = DTensor.from_local(done, dealt.device_mesh, [Shard(0)], shape=dealt.shape, stride=dealt.stride())
+    return joined.redistribute(placements=shards.placements).to_local()
+
+
+def _parts(tensors: Iterable[Tensor]) -> list[Tensor]:
+    return [own_part(tensor) for tensor in tensors]
+
+
 class _Muon:
     """Matrices of one shape, orthogonalised together."""
 
     def __init__(self, weights: list[Tensor], weight_decay: float, dtype: torch.dtype) -> None:
         self.weights, self.weight_decay, self.dtype = weights, weight_decay, dtype
-        self.state = [weights[0].new_zeros(len(weights), *weights[0].shape)]
+        self.state = [torch.zeros_like(torch.stack(weights))]
 
-    def step(self, gradients: list[Tensor], rate: float) -> None:
+    def step(self, gradients: list[Tensor], rate: Tensor) -> None:
         stacked = torch.stack(gradients)
-        momentum = self.state[0].lerp_(stacked, 1 - _MOMENTUM)
-        updates = orthogonalize(stacked.lerp_(momentum, _MOMENTUM), self.dtype)
-        rows, columns = self.weights[0].shape
-        torch._foreach_mul_(self.weights, 1 - rate * self.weight_decay)
-        torch._foreach_add_(self.weights, updates.unbind(), alpha=-rate * max(1, rows / columns) ** 0.5)
+        momentum = own_part(self.state[0]).lerp_(own_part(stacked), 1 - _MOMENTUM)
+        own = own_part(stacked).lerp_(momentum, _MOMENTUM)
+        own.copy_((_orthogonalize_shards if is_sharded(stacked) else orthogonalize)(stacked, self.dtype))
+        (rows, columns), weights = self.weights[0].shape, _parts(self.weights)
+        torch._foreach_mul_(weights, 1 - rate * self.weight_decay)
+        torch._foreach_sub_(weights, own.mul_(rate * max(1, rows / columns) ** 0.5).unbind())
 
 
 class _Adam:
     def __init__(self, weights: list[Tensor], rate_factor: float) -> None:
         self.weights, self.rate_factor = weights, rate_factor
         self._means, self._squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
-        self._steps = [weight.new_zeros(()) for weight in weights]
+        self._steps = [own_part(weight).new_zeros(()) for weight in weights]
         self.state = [*self._means, *self._squares, *self._steps]
 
-    def step(self, gradients: list[Tensor], rate: float) -> None:
-        tensors = self.weights, gradients, self._means, self._squares
-        adam(*tensors, [], self._steps, fused=True, lr=rate * self.rate_factor, **_ADAM)
+    def step(self, gradients: list[Tensor], rate: Tensor) -> None:
+        weights, pulls, means, squares = map(_parts, (self.weights, gradients, self._means, self._squares))
+        adam(weights, pulls, means, squares, [], self._steps, fused=True, lr=rate * self.rate_factor, **_ADAM)
 
 
 class _Average:
     """A moving average of the weights. It starts at zero, and is divided by the share that it has gathered."""
 
     def __init__(self, weights: list[Tensor], decay: float) -> None:
-        self.weights, self.decay = [*weights, weights[0].new_ones(())], decay
+        self.weights, self.decay = [*weights, own_part(weights[0]).new_ones(())], decay
         self.state = [torch.zeros_like(weight) for weight in self.weights]
 
     def step(self) -> None:
-        torch._foreach_lerp_(self.state, self.weights, 1 - self.decay)
+        torch._foreach_lerp_(_parts(self.state), _parts(self.weights), 1 - self.decay)
 
     def adopt(self) -> None:
-        for weight, average in zip(self.weights, self.state, strict=True):
+        for weight, average in zip(_parts(self.weights), _parts(self.state), strict=True):
             weight.copy_(average / self.state[-1])
 
 
 class Optimizer:
     """`state` is every tensor that a checkpoint must hold."""
 
+    @torch.no_grad()
     def __init__(self, model: nn.Module, settings: TrainSettings, dtype: torch.dtype) -> None:
         by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
         by_rate: dict[float, list[Tensor]] = defaultdict(list)
@@ -95,7 +113,7 @@ class Optimizer:
             if weight.ndim == 1:
                 by_rate[_GAIN_RATE].append(weight)
             elif "embedding" in name:
-                scale = weight.detach().square().mean().sqrt().item() if settings.init else 1.0
+                scale = whole(weight).square().mean().sqrt().item() if settings.init else 1.0
                 by_rate[_EMBEDDING_RATE * scale].append(weight)
             elif "output" in name:
                 by_rate[_OUTPUT_RATE * (128 / weight.size(1)) ** 0.5].append(weight)
@@ -110,12 +128,17 @@ class Optimizer:
         self._averages = [_Average(trained, settings.averaging)] if settings.averaging else []
         self.state = [tensor for group in self._groups for tensor in group.state]
         self.state += [tensor for average in self._averages for tensor in average.state]
+        # A tensor, so that a CUDA graph of the step reads its present value.
+        self._rate = own_part(trained[0]).new_zeros(())
+
+    def set_rate(self, scale: float) -> None:
+        self._rate.fill_(self._peak_rate * scale)
 
     @torch.no_grad()
-    def step(self, rate_scale: float) -> None:
+    def step(self) -> None:
         """Apply the gradients, and clear them."""
         for group in self._groups:
-            group.step([cast(Tensor, weight.grad) for weight in group.weights], self._peak_rate * rate_scale)
+            group.step([cast(Tensor, weight.grad) for weight in group.weights], self._rate)
             for weight in group.weights:
                 weight.grad = None
         for average in self._averages:

@@ -29,10 +29,10 @@ def _positive(text: str) -> float:
     return float(text)
 
 
-_TEXT = "a text file, a folder, or the name of a prepared corpus"
+_TEXT = "files, folders or a glob, or the name of a prepared corpus"
 _ARGUMENTS: dict[str, tuple[str, dict[str, Any]]] = {
-    "[text]": ("text", {"nargs": "?", "metavar": "TEXT", "help": f"{_TEXT} (default: the built-in text)"}),
-    "text": ("text", {"metavar": "TEXT", "help": f"{_TEXT}; of a corpus, the test split is used"}),
+    "[text]": ("text", {"nargs": "*", "metavar": "TEXT", "help": f"{_TEXT} (default: the built-in text)"}),
+    "text": ("text", {"nargs": "+", "metavar": "TEXT", "help": f"{_TEXT}; of a corpus, the test split is used"}),
     "model": ("model", {"metavar": "MODEL", "help": "an alias, a run's name, a folder, or a Hugging Face name"}),
     "folder": ("folder", {"type": Path, "metavar": "FOLDER", "help": "a new folder"}),
     "[models]": (
@@ -40,7 +40,7 @@ _ARGUMENTS: dict[str, tuple[str, dict[str, Any]]] = {
         {"nargs": "*", "metavar": "MODEL", "help": "aliases, runs, folders or hub names (default: best)"},
     ),
     "[study]": ("study", {"nargs": "?", "metavar": "STUDY", "help": "a study's name"}),
-    "subject": ("subject", {"metavar": "NAME", "help": "a study, a comparison, an alias or a run"}),
+    "subject": ("subject", {"metavar": "NAME", "help": "a study, a comparison, an alias, a run or a corpus"}),
     "--space": ("--space", {"help": "all (default), masking, reweighting, decoding, precision, or a YAML file"}),
     "--seeds": ("--seeds", {"type": int, "metavar": "N", "help": "train the finalists with N seeds (default: 1)"}),
     "--from": ("--from", {"dest": "source", "metavar": "STUDY", "help": "start from its settings and fitting trials"}),
@@ -55,6 +55,8 @@ _ARGUMENTS: dict[str, tuple[str, dict[str, Any]]] = {
     "--rollback": ("--rollback", {"action": "store_true", "help": "go back to the alias's model before this one"}),
     "--export": ("--export", {"type": Path, "action": "append", "default": [], "help": "a .csv or .parquet file"}),
     "--dry-run": ("--dry-run", {"action": "store_true", "help": "only list what would be removed"}),
+    "--dry-run train": ("--dry-run", {"action": "store_true", "help": "only print its size, memory and time"}),
+    "run": ("run", {"metavar": "RUN", "help": "a finished run's name"}),
     "--model": ("--model", {"help": "search only the decoding settings of this model"}),
     "--name": ("--name", {"help": "the same name continues it (default: a new one)"}),
     "--note": ("--note", {"default": "", "help": "stored with the results"}),
@@ -131,7 +133,10 @@ _COMPARISON = ("[text]", "--objectives", "--experiment", "--equal", "--also-on",
 COMMANDS = {
     "run": Command("prepare, train, sweep and promote", "studies:run", _STUDY),
     "prepare": Command("tokenize, split and version text", "data:prepare", ("[text]",)),
-    "train": Command("train one model with Ray Train", "training:train", ("[text]", "--name", "--note")),
+    "train": Command(
+        "train one model with Ray Train", "training:train", ("[text]", "--name", "--note", "--dry-run train")
+    ),
+    "reproduce": Command("train a run again, on its own data", "training:reproduce", ("run", "--name", "--note")),
     "adapt": Command("train a draft head for a model", "training:adapt", ("model", "[text]", "--name", "--note")),
     "sweep": Command("search for speed and quality", "studies:sweep", (*_STUDY, "--model", "--from")),
     "compare": Command("train each objective on one budget", "comparisons:compare", (*_COMPARISON, "--name", "--note")),
@@ -155,7 +160,7 @@ COMMANDS = {
     ),
     "list": Command("list corpora, runs, studies, comparisons and aliases", "browse:list_all", (), False),
     "show": Command(
-        "show a study, a comparison, an alias or a run",
+        "show a study, a comparison, an alias, a run or a corpus",
         "show:show",
         ("subject", "--export", "--html", "--budget"),
         False,

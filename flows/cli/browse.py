@@ -28,7 +28,7 @@ def list_all(args: Namespace) -> Report:
         "corpora": [
             {"corpus": name, "version": folder.name, "current": folder == corpora.find_corpus(workspace, name)}
             for name in corpora.corpus_names(workspace)
-            for folder in sorted((workspace.corpora / name).glob("[!.]*/"))
+            for folder in corpora.versions(workspace, name)
         ],
         "runs": [
             {"run": run.name, "status": run.status}

@@ -1,5 +1,6 @@
 """The `card` command: parse, run one handler, print its report. Handlers are imported only when they run."""
 
+import errno
 import json
 import signal
 import sys
@@ -27,11 +28,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"card: {error}", file=sys.stderr)
         return 2
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            print("card: The disk is full. Free some, and repeat the command.", file=sys.stderr)
+            return 2
         if error.filename is None:
             raise
         print(f"card: {error.filename}: {error.strerror}. Check that path.", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
         print("\ncard: interrupted. The same command continues it.", file=sys.stderr)
-        return 128 + signal.SIGINT
+        return 128 + next(iter(interrupt.args), signal.SIGINT)
     return 0

@@ -108,7 +108,7 @@ def bench(args: Namespace) -> Report:
     text = args.prompts or Registry(workspace).corpus_of(args.model)
     if text is None:
         say("This workspace does not know the model's corpus, so prompts come from the default text. See --prompts.")
-    tokens = held_out_tokens(workspace, text, config, model.tokenizer)
+    tokens = held_out_tokens(workspace, [] if text is None else [text], config, model.tokenizer)
     kernels, decode = model.engine.kernels, config.given_in("decode")
     kernels.compile()
     rows = flows.bench.bench(model, tokens, decode, args.seconds, args.batch_size)

@@ -1,4 +1,4 @@
-"""`card show`: one study, comparison, run or alias in full."""
+"""`card show`: one study, comparison, run, alias or corpus in full."""
 
 from argparse import Namespace
 from dataclasses import asdict
@@ -11,7 +11,7 @@ from flows.cli.report import Report, printable, table
 from flows.cli.study_report import study_report
 from flows.console import say
 from flows.export import export, figures
-from flows.workspace import Workspace, is_name
+from flows.workspace import Workspace, corpora, is_name
 from flows.workspace.comparisons import Comparison
 from flows.workspace.registry import Promotion, Registry
 from flows.workspace.runs import Run
@@ -44,13 +44,15 @@ def show(args: Namespace) -> Report:
         return _alias(name, history[name])
     if is_name(name) and (run := Run(workspace, name)).exists:
         return _run(run)
+    if folder := corpora.find_corpus(workspace, name):
+        return _corpus(folder)
     known = [
+        *corpora.corpus_names(workspace),
         *history,
         *(job.name for kind in (Study, Comparison, Run) for job in kind.all(workspace) if not job.plan.short),
     ]
-    raise UserError(
-        f"{workspace.root} has no study, comparison, alias or run {name!r}. {nearest(name, known) or 'Try `card run`.'}"
-    )
+    advice = nearest(name, known) or "Try `card run`."
+    raise UserError(f"{workspace.root} has no study, comparison, alias, run or corpus {name!r}. {advice}")
 
 
 def _study(study: Study) -> Report:
@@ -85,6 +87,21 @@ def _alias(name: str, history: list[Promotion]) -> Report:
     rows = [[entry.time, entry.model, entry.study, entry.trial, entry.reason] for entry in history]
     fields = {"alias": name, "history": [*map(asdict, history)]}
     return Report(fields, table(["time", "model", "study", "trial", "why"], rows))
+
+
+def _corpus(folder: Path) -> Report:
+    label, sources = f"{folder.parent.name}/{folder.name}", corpora.sources_of(folder)
+    if sources is None:
+        raise UserError(f"The record of what {label} was made from is gone. Restore its .sources.json from git.")
+    summary = (
+        f"Corpus {label}, made on {sources['created']} from {' '.join(sources['text'])}: "
+        f"{sources['files_read']:,} file(s) read, {sources['files_skipped']:,} skipped."
+    )
+    rows = [[each["path"], each["field"] or "", f"{each['bytes']:,}", each["documents"]] for each in sources["files"]]
+    paragraphs = [summary, table(["file", "field", "bytes", "documents"], rows, 2), "\n".join(sources["skipped"])]
+    return Report(
+        {"corpus": folder.parent.name, "version": folder.name} | sources, printable("\n\n".join(paragraphs).strip())
+    )
 
 
 def _run(run: Run) -> Report:

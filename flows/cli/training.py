@@ -1,15 +1,18 @@
-"""`card train` and `card adapt`."""
+"""`card train`, `card adapt` and `card reproduce`."""
 
 from argparse import Namespace
+from dataclasses import asdict
 from typing import Any
 
 import flows.train
 from card.errors import UserError
 from card.models.config import ModelConfig
+from card.settings import Settings, TrainSettings
 from flows.cli.inputs import inputs
 from flows.cli.report import Report, at_most, next_command
 from flows.initial_model import with_initial_model
 from flows.prepare import prepare
+from flows.reproduce import differences, pinned_plan, same_weights
 from flows.train import check_objective
 from flows.workspace import Workspace, fresh_name
 from flows.workspace.jobs import Plan
@@ -24,9 +27,11 @@ _LARGE_HEAD_STEPS = {"train.learning_rate": 0.04, "train.batch_size": 6}
 
 def train(args: Namespace) -> Report:
     workspace, config = inputs(args)
-    flows.train.check_training(config.settings)
+    flows.train.check_training(config.settings, here=not args.dry_run)
     check_objective(config.settings, args.overrides)
     settings = with_initial_model(workspace, config).settings
+    if args.dry_run:
+        return _estimate(workspace, args.text, settings)
     corpus = prepare(workspace, args.text, config, settings.model.context)
     plan = flows.train.plan_for(workspace, settings, corpus)
     run = _trained(args, workspace, plan, f"{corpus.folder.parent.name}-{settings.objective.name}")
@@ -62,6 +67,44 @@ def adapt(args: Namespace) -> Report:
     fields = _fields(run) | {key: getattr(exact, key) for key in ("tokens_per_forward", "speedup", "acceptance")}
     speed = f"{exact.tokens_per_forward:.2f} tokens a forward, {exact.speedup:.2f}× one-token decoding"
     return Report(fields, f"{_summary(fields)}; {speed}.\nNext: {next_command(args, 'generate', run.name)}")
+
+
+def reproduce(args: Namespace) -> Report:
+    workspace, config = inputs(args, used=[f"train.{name}" for name in TrainSettings.LOGISTICS])
+    if args.preset or args.config:
+        raise UserError("A run is reproduced with its own settings. Leave out --preset and --config.")
+    if args.name == args.run:
+        raise UserError("The repeat is a run of its own. Give it another --name.")
+    first = Run.find(workspace, args.run)
+    plan = pinned_plan(first, config.given)
+    flows.train.check_training(plan.settings)
+    second = _trained(args, workspace, plan, f"{first.name[:40]}-again")
+    before, fields, changed = first.finished_result["bits_per_byte"], _fields(second), differences(first, second)
+    same, weights = fields["bits_per_byte"] == before, same_weights(first, second)
+    verdict = f"the same as {first.name}" if same else f"against {before:.6f} of {first.name}"
+    lines = [f"{_summary(fields)}; {fields['bits_per_byte']:.6f} bits/byte on {plan.corpus_label}, {verdict}."]
+    lines += {True: ["The weights are the same, bit for bit."], False: ["The weights differ."], None: []}[weights]
+    lines += [f"What has changed since: {'; '.join(changed)}."] * bool(changed)
+    found = {"original": first.name, "original_bits_per_byte": before, "same": same, "same_weights": weights}
+    return Report(fields | found | {"differences": changed}, "\n".join(lines))
+
+
+def _estimate(workspace: Workspace, texts: list[str], settings: Settings) -> Report:
+    from flows.dry_run import dry_run
+
+    found, counted = dry_run(workspace, texts, settings)
+    guessed = " (from the size of the files)" * (not counted and settings.train.epochs is not None)
+    units = ("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1)
+    unit, seconds = next((each for each in units if found.seconds >= 2 * each[1]), units[-1])
+    rows = [
+        ["parameters", f"{found.parameters:,}"],
+        ["budget", f"{found.steps:,} steps, {found.tokens:,} tokens{guessed}, {found.flops:.2g} FLOP"],
+        ["a step", f"{found.workers} worker(s) × {found.micro_steps} pass(es) × up to {found.micro_batch} sequences"],
+        ["memory (estimate)", f"{found.memory_bytes / 1e9:,.2f} GB a worker, in {found.precision}"],
+        ["checkpoint", f"{found.checkpoint_bytes / 1e6:,.0f} MB"],
+        ["time (estimate)", f"{found.seconds / seconds:,.1f} {unit} on {found.hardware}"],
+    ]
+    return Report(asdict(found), "\n".join(f"{name:<19}{value}" for name, value in rows))
 
 
 def _trained(args: Namespace, workspace: Workspace, plan: Plan, stem: str) -> Run:

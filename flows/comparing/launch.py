@@ -1,5 +1,6 @@
 """From a command's arguments to a running comparison. Whatever can be refused is refused before Ray starts."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from card.data.queries import parse_queries
@@ -20,7 +21,7 @@ _LONGEST_NAME = 60
 
 
 def launch(
-    workspace: Workspace, config: Config, experiment: Experiment, text: str | None, name: str | None, note: str
+    workspace: Workspace, config: Config, experiment: Experiment, text: Sequence[str], name: str | None, note: str
 ) -> Comparison:
     """Run the comparison, or what is left of it."""
     _refuse_unused(config, experiment)
@@ -37,7 +38,7 @@ def launch(
         cluster.Capacity.of_machine().for_trials(settings.sweep, workers)
 
     corpus = prepare(workspace, text, config, settings.model.context)
-    texts = {each: held_out_tokens(workspace, each, config, corpus.tokenizer) for each in experiment.texts}
+    texts = {each: held_out_tokens(workspace, [each], config, corpus.tokenizer) for each in experiment.texts}
     plan = plan_for(workspace, settings, corpus)
     plan = replace(plan, space=asdict(sized(experiment, plan.settings)))
     stem = f"{corpus.folder.parent.name[:30]}-compare"

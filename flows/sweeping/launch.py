@@ -1,5 +1,6 @@
 """From a command's arguments to a running study. Whatever can be refused is refused before Ray starts."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -32,7 +33,7 @@ class SweepRequest:
     """
 
     config: Config
-    text: str | None = None
+    text: Sequence[str] = ()
     model: str | None = None
     space: str | None = None
     trials: int | None = None
@@ -65,7 +66,7 @@ def launch(workspace: Workspace, request: SweepRequest) -> tuple[Study, Corpus]:
         cluster.Capacity.of_machine().for_trials(settings.sweep, workers)
     database = open_storage(request.storage, Path()) if request.storage else None
 
-    text = request.text or (str(workspace.root / request.like.plan.corpus) if request.like else None)
+    text = request.text or ([str(workspace.root / request.like.plan.corpus)] if request.like else [])
     context = 0 if model else max(values_of(space, "model.context", settings))
     corpus = prepare(workspace, text, request.config, context)
     plan = replace(plan_for(workspace, settings, corpus, model), space=asdict(space))

@@ -12,12 +12,14 @@ from card.errors import UserError
 from card.objectives import OBJECTIVES
 from flows import cluster
 from flows.console import say
+from flows.stopping import checkpointing_first
 from flows.sweeping import inheritance
 from flows.sweeping.checkpoints import REFERENCE, Trainings
 from flows.sweeping.confirmation import confirm
 from flows.sweeping.spaces import BASELINE, PAPER, has_recipes, most_workers
 from flows.sweeping.trials import DecodingTrial, ShortTraining
 from flows.workspace.jobs import Plan
+from flows.workspace.runs import Run
 from flows.workspace.studies import Checkpoint, Study
 from sweeps import selection
 from sweeps.optuna_records import new_study
@@ -73,7 +75,9 @@ class Sweep:
         workers = most_workers(space, settings)
         evaluate = ShortTraining(self.study, trainings.plan, [*space.always, *baselines], nested=workers > 1)
         resources, at_once = capacity.for_trials(settings.sweep, workers)
-        self._search(Stage(TRAINING, space, evaluate, settings.sweep.training_trials, resources, baselines, at_once))
+        stage = Stage(TRAINING, space, evaluate, settings.sweep.training_trials, resources, baselines, at_once)
+        with checkpointing_first(self._own_runs):
+            self._search(stage)
 
         sizes_vary = any(
             key.startswith(("model.", "data.")) for point in (space.search, *space.always) for key in point
@@ -85,6 +89,9 @@ class Sweep:
                 raise UserError(f"No short training can be trained in full. The last cause: {causes[-1]}")
             if self._keep([Checkpoint(f"{objective}-{trial.number}", trial.params) for trial in chosen]):
                 return
+
+    def _own_runs(self) -> list[Run]:
+        return [run for run in Run.all(self.study.workspace) if run.plan.study == self.study.name]
 
     def _keep(self, wanted: list[Checkpoint]) -> bool:
         """Train these, and any kept earlier. False if one failed; that is recorded, so that another takes its place."""

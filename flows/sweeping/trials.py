@@ -14,6 +14,7 @@ from card.metrics.samples import variety
 from card.metrics.speed import Contender, Workload, measure
 from card.models.config import ModelConfig
 from card.settings import DecodeSettings
+from card.training import Stopped
 from flows.sweeping.checkpoints import plan_with
 from flows.sweeping.scoring import quality
 from flows.sweeping.spaces import front_modes
@@ -58,6 +59,8 @@ class ShortTraining:
             try:
                 if not run.complete:
                     execute(run, hardware.default_device())
+            except Stopped:
+                raise
             except Exception as error:
                 run.fail(str(error))
                 raise

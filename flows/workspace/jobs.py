@@ -15,6 +15,8 @@ from flows.workspace import Workspace, checked_name, is_name
 from flows.workspace.locks import is_locked, locked
 from flows.workspace.provenance import Provenance
 
+_STOP = ".stop"
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -130,6 +132,12 @@ class Job:
     def fail(self, cause: str) -> None:
         write_record(self.folder / "error.json", {"cause": cause})
 
+    def ask_to_stop(self) -> None:
+        (self.folder / _STOP).touch()
+
+    def should_stop(self) -> bool:
+        return (self.folder / _STOP).exists()
+
     @contextmanager
     def claimed(self, plan: Plan, note: str = "", patience: float = 0) -> Iterator[Self]:
         """Create the job, or take it up again if it has this plan, and be its one writer."""
@@ -141,16 +149,21 @@ class Job:
             raise UserError(f"{self.folder} exists and is not a {self.kind} of cardlab's. Use another name.")
         with locked(self.folder, patience):
             self.require_same(plan)
-            (self.folder / "error.json").unlink(missing_ok=True)
+            for name in "error.json", _STOP:
+                (self.folder / name).unlink(missing_ok=True)
             yield self
 
     def require_same(self, plan: Plan) -> None:
         if differences := self._differences(plan):
             shown = "; ".join([*differences[:3], *["…"] * (len(differences) > 3)])
             raise UserError(
-                f"The {self.kind} {self.name} exists with other settings: {shown}. "
+                f"The {self.kind} {self.name} exists with other settings or data: {shown}. "
                 f"To continue it, {self.continuing}; otherwise use another name."
             )
+
+    def _replan(self, plan: Plan) -> None:
+        write_record(self._record_path, self._record | {"plan": asdict(plan)})
+        del self.__dict__["_record"], self.__dict__["plan"]
 
     def _differences(self, plan: Plan) -> list[str]:
         old, new = ({"corpus": each.corpus, "model": each.base, **each.settings.flat()} for each in (self.plan, plan))

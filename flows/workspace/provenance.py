@@ -21,6 +21,10 @@ def training_code_hash() -> str:
     return content_hash(sorted(path for part in _TRAINING_CODE for path in (_LIBRARY / part).glob("*.py")))
 
 
+def reading_code_hash() -> str:
+    return content_hash(sorted((_LIBRARY / "data").rglob("*.py")))
+
+
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 

@@ -2,20 +2,26 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import Self
 
-from card.training import CHECKPOINT_FILE
+from card.settings import TrainSettings
+from card.training.checkpoints import Checkpoints
 from card.training.metrics_log import MetricsLog
 from flows.workspace import Workspace, content_hash
 from flows.workspace.jobs import Job, Plan
+from flows.workspace.locks import is_locked, locked
 from flows.workspace.provenance import training_code_hash
+
+_TRAINING, _PATIENCE_SECONDS = ".training", 120
 
 
 class Run(Job):
     kind = "run"
-    free_settings = ("sweep.", "decode.", "serve.", "train.checkpoint_every", "train.workers")
+    free_settings = ("sweep.", "decode.", "serve.", *(f"train.{name}" for name in TrainSettings.LOGISTICS))
 
     @classmethod
     def parent(cls, workspace: Workspace) -> Path:
@@ -35,13 +41,29 @@ class Run(Job):
         """The run whose model has this stored path; empty if it is no run's."""
         return model.removeprefix("results/runs/").removesuffix("/model") if model.startswith("results/runs/") else ""
 
+    @contextmanager
+    def claimed(self, plan: Plan, note: str = "", patience: float = 0) -> Iterator[Self]:
+        """What is left of it is carried out with this plan's workers, storage and the like."""
+        with super().claimed(plan, note, patience):
+            if not self.complete and plan.settings.train != self.plan.settings.train:
+                self._replan(replace(self.plan, settings=replace(self.plan.settings, train=plan.settings.train)))
+            yield self
+
     @property
     def model(self) -> Path:
         return self.folder / "model"
 
     @property
-    def checkpoint(self) -> Path:
-        return self.folder / CHECKPOINT_FILE
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.folder)
+
+    def training(self) -> AbstractContextManager[None]:
+        """Held by the process that writes the run's files. One whose command was killed may take a while to go."""
+        return locked(self.folder / _TRAINING, _PATIENCE_SECONDS)
+
+    @property
+    def is_training(self) -> bool:
+        return is_locked(self.folder / _TRAINING)
 
     @property
     def metrics(self) -> MetricsLog:
@@ -70,9 +92,9 @@ def _fingerprint(workspace: Workspace, plan: Plan) -> str:
     settings = plan.settings
     parts = [
         *map(asdict, (settings.data, settings.model, settings.objective)),
-        asdict(replace(settings.train, checkpoint_every=None, workers=None)),
+        {name: value for name, value in asdict(settings.train).items() if name not in TrainSettings.LOGISTICS},
         plan.short and settings.sweep.scored_tokens,
-        # A corpus's folder is named by the hash of its text and tokenizer.
+        # A corpus's folder is named by the hash of its files.
         Path(plan.corpus).name,
         plan.source and content_hash(sorted((workspace.root / plan.source).glob("*.safetensors"))),
         training_code_hash(),

@@ -9,6 +9,7 @@ from typing import Any
 
 from card.errors import UserError
 from card.records import FORMAT, read_record, write_record
+from card.settings import TrainSettings
 from flows.workspace import Workspace
 from flows.workspace.jobs import Job
 from flows.workspace.typed import typed, typed_json
@@ -56,8 +57,7 @@ class Study(Job):
             f"sweep.{name}"
             for name in ("trials", "training_trials", "checkpoints", "seeds", "trial_gpus", "trial_cpus")
         ),
-        "train.checkpoint_every",
-        "train.workers",
+        *(f"train.{name}" for name in TrainSettings.LOGISTICS),
         "serve.",
     )
 

@@ -1,4 +1,5 @@
 import math
+import resource
 from dataclasses import replace
 
 import numpy as np
@@ -8,8 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from card.data.batches import Batches
-from card.data.corpus import Corpus
-from card.data.splits import SplitPlan
 from card.decoding.engine import Engine
 from card.errors import UserError
 from card.metrics.likelihood import score
@@ -17,11 +16,11 @@ from card.metrics.speed import Contender, Workload, measure
 from card.models.bundle import Bundle
 from card.presets import PRESETS
 from card.settings import DecodeSettings, Settings
-from card.training import jobs, loop
+from card.training import jobs, recorder
 from card.training.metrics_log import MetricsLog
 from card.training.optimizer import Optimizer, orthogonalize
 from card.training.schedule import Schedule
-from tests.models import real_text
+from tests.models import prepared_corpus
 
 SMOKE = Settings.from_dict(PRESETS["smoke"])
 CPU = torch.device("cpu")
@@ -29,9 +28,7 @@ CPU = torch.device("cpu")
 
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory):
-    return Corpus.write(
-        tmp_path_factory.mktemp("data") / "corpus", [real_text()], SplitPlan.survey([real_text()]), SMOKE.data
-    )
+    return prepared_corpus(tmp_path_factory.mktemp("data"), SMOKE.data)
 
 
 @pytest.fixture
@@ -69,14 +66,14 @@ def test_an_interrupted_run_ends_with_the_same_weights(pretrain, tmp_path, monke
     unbroken, _ = pretrain("unbroken", settings)
     step, calls = Optimizer.step, []
 
-    def dying_step(self, rate):
-        calls.append(rate)
+    def dying_step(self):
+        calls.append(self)
         if len(calls) == 19:
             raise KeyboardInterrupt
-        step(self, rate)
+        step(self)
 
     monkeypatch.setattr(Optimizer, "step", dying_step)
-    monkeypatch.setattr(loop, "_LOG_SECONDS", 0)
+    monkeypatch.setattr(recorder, "_LOG_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         pretrain("broken", settings)
     resumed, _ = pretrain("broken", settings)
@@ -102,11 +99,43 @@ def test_seconds_become_steps_that_give_the_same_rates(pace, compile_seconds, ca
     assert rates == [Schedule(len(rates), None).rate_scale(step) for step in range(len(rates))]
 
 
-def test_divergence_stops_the_run_and_writes_no_checkpoint(pretrain, tmp_path, monkeypatch):
-    monkeypatch.setattr("card.training.optimizer.orthogonalize", lambda matrices, _: matrices * math.nan)
-    with pytest.raises(UserError, match="diverged"):
+@pytest.mark.parametrize(("factor", "cause"), [(math.nan, "no longer finite"), (30.0, "far above its start")])
+def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(pretrain, tmp_path, monkeypatch, factor, cause):
+    step, calls = Optimizer.step, []
+
+    def wild_step(self):
+        step(self)
+        calls.append(self)
+        if len(calls) == 10:
+            torch._foreach_mul_([weight.data for group in self._groups for weight in group.weights], factor)
+
+    monkeypatch.setattr(Optimizer, "step", wild_step)
+    kept = 5 if math.isnan(factor) else 10
+    with pytest.raises(UserError, match=f"diverged.*{cause}.*checkpoint of step {kept} is kept.*learning_rate"):
         pretrain("run", SMOKE.changed({"train.checkpoint_every": 5}))
-    assert not list((tmp_path / "run").glob("*.pt"))
+    assert torch.load(tmp_path / "run" / "checkpoint.pt")["step"] == kept
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(pretrain, corpus, tmp_path):
+    settings, limits = SMOKE.changed({"train.checkpoint_every": 5}), resource.getrlimit(resource.RLIMIT_FSIZE)
+    (folder := tmp_path / "full").mkdir()
+
+    def fill_the_disk():
+        if (folder / "checkpoint.pt").exists():
+            resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+        return False
+
+    try:
+        with pytest.raises(UserError, match=r"could not be written.*too large.*last one is whole"):
+            jobs.pretrain(settings, corpus, folder, CPU, should_stop=fill_the_disk)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert sorted(path.name for path in folder.iterdir()) == ["checkpoint.pt", "metrics.jsonl"]
+    with (folder / "metrics.jsonl").open("a") as log:
+        log.write('{"format": 1, "st')
+    assert same_weights(pretrain("full", settings)[0], pretrain("unbroken", settings)[0])
+    steps = [progress.step for progress in MetricsLog(folder).read()]
+    assert steps == sorted(set(steps))
 
 
 @pytest.mark.parametrize("shape", [(2, 16, 48), (2, 48, 16)])
@@ -179,7 +208,8 @@ def test_averaging_ends_on_the_weighted_mean_of_the_steps_weights():
     optimizer, seen = Optimizer(model, replace(SMOKE.train, averaging=0.5), torch.float32), []
     for _ in range(3):
         model.output.weight.grad = torch.randn(2, 3)
-        optimizer.step(1.0)
+        optimizer.set_rate(1.0)
+        optimizer.step()
         seen.append(model.output.weight.detach().clone())
     optimizer.finish()
     torch.testing.assert_close(model.output.weight.detach(), (seen[0] + 2 * seen[1] + 4 * seen[2]) / 7)

@@ -1,20 +1,17 @@
+import gzip
+import json
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests.commands import call, result
+from flows import prepare
+from flows.workspace import stamps
+from tests.commands import call, dvc, result
 from tests.models import real_text
 
 PROJECT = Path(__file__).parents[2]
-
-
-def dvc(workspace, *words):
-    environment = os.environ | {"DVC_NO_ANALYTICS": "1"}
-    return subprocess.run([sys.executable, "-m", "dvc", *words], cwd=workspace, env=environment).returncode
 
 
 def test_a_fresh_clone_rebuilds_the_default_text_to_the_committed_hash(tmp_path):
@@ -68,3 +65,45 @@ def test_a_users_folder_is_not_adopted(tmp_path, text_file, folder):
     status, _, message = call("prepare", *([] if folder == "data" else [text_file]), "--workspace", tmp_path)
     assert (status, "--workspace" in message) == (2, True)
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_unchanged_files_are_not_read_again_and_a_change_in_disguise_is(tmp_path, monkeypatch):
+    monkeypatch.setattr(stamps, "_SETTLED_NANOSECONDS", 0)
+    (text := tmp_path / "a.txt").write_text(real_text())
+    words = ["prepare", text, "--workspace", tmp_path, "--preset", "smoke"]
+    first = result(*words)
+    with monkeypatch.context() as patch:
+        patch.delattr(prepare, "Survey")
+        assert result(*words) == first
+    before = text.stat()
+    text.write_text(real_text().replace("graph", "grape"))
+    os.utime(text, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert result(*words)["version"] != first["version"]
+
+
+def test_a_corpus_changed_behind_dvcs_back_is_refused_and_can_be_brought_back(workspace, text_file):
+    here = ["--workspace", workspace, "--preset", "smoke"]
+    first = result("prepare", "sample", *here)
+    content = (shard := Path(first["path"], "train.bin")).read_bytes()
+    shard.write_bytes(content[:-2] + bytes([content[-2] ^ 1, 0]))
+    for words in ["train", "sample"], ["train", text_file], ["reproduce", "first-ar"]:
+        status, _, message = call(*words, *here[: 2 if "reproduce" in words else 4])
+        assert (status, "have changed since" in message) == (2, True)
+    shutil.rmtree(first["path"])
+    assert result("prepare", "sample", *here) == first
+    assert shard.read_bytes() == content
+
+
+def test_the_files_of_a_glob_make_one_corpus_that_says_what_it_was_made_from(tmp_path):
+    (folder := tmp_path / "mes données").mkdir()
+    for number in range(3):
+        records = ({"id": place, "body": real_text()[place : place + 900]} for place in range(number, 60_000, 2500))
+        (folder / f"{number}.jsonl.gz").write_bytes(gzip.compress("\n".join(map(json.dumps, records)).encode()))
+    (folder / "9.jsonl.gz").write_bytes(gzip.compress(b""))
+    here = ["--workspace", tmp_path]
+    status, _, told = call("prepare", folder / "*.gz", *here)
+    assert (status, "3 file(s) is in 'body'" in told, "Skipped 1 file(s)" in told) == (0, True, True)
+    shown = result("show", "mes-données", *here)
+    assert [(each["documents"], each["field"]) for each in shown["files"]] == [(24, "body")] * 3
+    assert result("prepare", *sorted(folder.glob("[0-2]*")), *here)["version"] == shown["version"]
+    assert "data.group_field=None" in call("prepare", "mes-données", "data.group_field=id", *here)[2]

@@ -21,11 +21,20 @@ from flows.sweeping.checkpoints import Trainings
 from flows.workspace import Workspace
 from flows.workspace.runs import Run
 from flows.workspace.studies import Study
-from tests.commands import CARD, beyond_loopback, call, can_isolate, eventually, is_titled, isolated, result, winner_of
+from tests.commands import (
+    AS_IN_A_TERMINAL,
+    CARD,
+    beyond_loopback,
+    call,
+    can_isolate,
+    eventually,
+    is_titled,
+    isolated,
+    result,
+    winner_of,
+)
 
 SMOKE = ["--preset", "smoke"]
-# A process started in the background inherits an ignored SIGINT.
-AS_IN_A_TERMINAL = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
 
 
 def trials_of(workspace, name, stage=None):
@@ -79,11 +88,11 @@ def test_a_study_killed_in_a_full_training_keeps_its_checkpoint(workspace, endin
     words = ["sweep", "sample", *SMOKE, "--space", "decoding", "train.steps=99999", "train.checkpoint_every=5"]
     process = subprocess.Popen([*CARD, *words, "--name", "long", "--workspace", workspace], **AS_IN_A_TERMINAL)
     run = Run(Workspace(workspace), "long-card")
-    while not run.checkpoint.exists():
+    while not run.checkpoints.exists:
         assert process.poll() is None
         time.sleep(0.2)
     end(process, ending)
-    assert (run.status, run.checkpoint.exists()) == ("interrupted", True)
+    assert (run.status, run.checkpoints.exists) == ("interrupted", True)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["kill -9", "Ctrl-C"])
