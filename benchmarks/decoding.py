@@ -11,7 +11,8 @@ import card
 from benchmarks.peers import qwen3_like
 from benchmarks.tables import header, row, spread
 from card import hardware
-from card.data.corpus import Corpus, Tokens, token_stream
+from card.data.bulk import Tokens, token_stream
+from card.data.corpus import Corpus
 from card.data.reading.documents import Documents
 from card.data.reading.files import Listing
 from card.language_model import LanguageModel

@@ -25,10 +25,12 @@ _BATCH_BYTES, _RAW_BATCHES = 2**23, 6
 
 
 def documents(lines: list[str], lines_each: int) -> Iterator[str]:
-    """Endless, and all different."""
+    """The text as it stands and then, without end, its lines in another order. No two documents are the same."""
     chance = random.Random(0)
     while True:
-        yield f"{chance.getrandbits(32):x} " + "".join(chance.choices(lines, k=lines_each))
+        for start in range(0, len(lines), lines_each):
+            yield f"{chance.getrandbits(32):x} " + "".join(lines[start : start + lines_each])
+        chance.shuffle(lines)
 
 
 def write(path: Path, batches: Iterator[list[str]]) -> int:
@@ -71,22 +73,26 @@ def raw_rates(corpus: Path, batches: Iterator[list[str]]) -> list[float]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("text", type=Path, help="a text file, whose lines are drawn at random")
+    parser.add_argument("text", type=Path, help="a text file; past its end, its lines are used again")
     parser.add_argument("cases", nargs="+", help="suffix:megabytes:lines a document, such as jsonl:1000:8")
     parser.add_argument("--preset", default="base")
     args = parser.parse_args()
-    lines = [line for line in args.text.read_text().splitlines(keepends=True) if line.strip()]
+    lines = args.text.read_text().splitlines(keepends=True)
+
+    def text_in_batches(lines_each: int) -> Iterator[list[str]]:
+        return batched(documents(lines.copy(), lines_each), len, _BATCH_BYTES)
+
     header("Form", "MB", "Seconds", "MB/s", "`tokenizers` alone, MB/s", "Share", "Peak memory, MB", "Again, seconds")
     for case in args.cases:
         suffix, megabytes, lines_each = case.split(":")
-        batches = batched(documents(lines, int(lines_each)), len, _BATCH_BYTES)
+        batches = text_in_batches(int(lines_each))
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, f"text.{suffix}")
             size = write(path, islice(batches, round(int(megabytes) * 1e6 / _BATCH_BYTES)))
             # A file that has only just changed is always read again.
             time.sleep(2)
             seconds, memory, corpus = prepared(path, args.preset)
-            again, rates = prepared(path, args.preset)[0], raw_rates(corpus, batches)
+            again, rates = prepared(path, args.preset)[0], raw_rates(corpus, text_in_batches(int(lines_each)))
         raw, rate = rates[len(rates) // 2], size / seconds
         alone = f"{raw / 1e6:.1f} ({rates[0] / 1e6:.1f}–{rates[-1] / 1e6:.1f})"
         cells = f"{size / 1e6:,.0f}", f"{seconds:.1f}", f"{rate / 1e6:.1f}", alone, f"{rate / raw:.0%}"

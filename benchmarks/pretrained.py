@@ -26,7 +26,7 @@ from benchmarks.servers import endpoint
 from benchmarks.serving import over_http
 from benchmarks.tables import header, row, spread
 from card import hardware
-from card.data.corpus import token_stream
+from card.data.bulk import token_stream
 from card.data.reading.documents import Documents
 from card.data.reading.files import Listing
 from card.decoding.request import Request

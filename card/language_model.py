@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from card import hardware
-from card.data.corpus import Tokens
+from card.data.bulk import Tokens
 from card.data.queries import Query
 from card.decoding.engine import Engine, check_infills, check_settings
 from card.decoding.request import Request

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from functools import cache
 from typing import Any
 
-from card.data.corpus import Tokens
+from card.data.bulk import Tokens
 from card.language_model import LanguageModel
 from card.metrics.speed import Contender, Speed, Workload, measure
 from card.objectives import OBJECTIVES

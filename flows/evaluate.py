@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from card.data.corpus import Tokens
+from card.data.bulk import Tokens
 from card.data.queries import STANDARD, Query
 from card.decoding.engine import check_infills
 from card.language_model import LanguageModel

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from card.data.corpus import Tokens, token_stream
+from card.data.bulk import Tokens, token_stream
 from card.data.reading.documents import Documents
 from card.data.tokenizer import Tokenizer
 from flows import sources

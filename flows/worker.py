@@ -10,7 +10,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from card.data.corpus import Corpus, Tokens
+from card.data.bulk import Tokens
+from card.data.corpus import Corpus
 from card.data.queries import Query
 from card.errors import UserError
 from card.language_model import LanguageModel

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from card.data.corpus import Tokens
+from card.data.bulk import Tokens
 
 # Steps between the uses of an echoed window, at most.
 _ECHO_GAP = 64

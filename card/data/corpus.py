@@ -1,25 +1,23 @@
 """A prepared corpus: a tokenizer, and one memory-mapped shard of tokens for each split."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from card.data import LOCAL
-from card.data.pools import batched
+from card.data.bulk import Tokens, dtype_for, in_parts, token_stream
 from card.data.tokenizer import Tokenizer
 from card.errors import UserError
 from card.file_locks import exclusive
 from card.records import read_record, staged
 from card.settings import DataSettings
 
-Tokens = NDArray[np.integer[Any]]
 RECORD = "corpus.json"
-_BATCH_CHARACTERS, _BLOCK_TOKENS = 1_000_000, 2**20
+_BLOCK_TOKENS = 2**20
 _FEWEST_PASSAGES = 5
 # Past this many tokens a split is sampled in blocks, and another tokenizer's version of it is kept on disk.
 _LONG_SPLIT = 2**26
@@ -57,7 +55,7 @@ class Corpus:
         with exclusive(self.folder / f"{split}.bin"):
             if not path.exists():
                 with staged(path, durable=True) as draft, draft.open("wb") as file:
-                    file.writelines(part.data for part in _encoded(texts_of(own, self.tokenizer), tokenizer))
+                    file.writelines(part.data for part in in_parts(texts_of(own, self.tokenizer), tokenizer))
         return np.memmap(path, dtype_for(tokenizer), "r")
 
     def passages(self, split: str, about_tokens: int, tokenizer: Tokenizer | None = None) -> Tokens:
@@ -100,20 +98,6 @@ def identifying(settings: DataSettings) -> dict[str, Any]:
 def sampled_bytes(settings: DataSettings) -> int:
     """How much text a tokenizer is trained on. Merges have settled by then, and the trainer holds all that it reads."""
     return min(max(2**24, 1000 * settings.vocab_size), 200_000_000)
-
-
-def dtype_for(tokenizer: Tokenizer) -> str:
-    return "<u2" if tokenizer.vocab_size <= 2**16 else "<u4"
-
-
-def token_stream(documents: Iterable[str], tokenizer: Tokenizer) -> Tokens:
-    """The documents' tokens end to end, each after a start token."""
-    return np.concatenate([np.empty(0, dtype_for(tokenizer)), *_encoded(documents, tokenizer)])
-
-
-def _encoded(documents: Iterable[str], tokenizer: Tokenizer) -> Iterator[Tokens]:
-    for batch in batched(documents, len, _BATCH_CHARACTERS):
-        yield np.fromiter(chain.from_iterable(tokenizer.encode_documents(batch)), dtype_for(tokenizer))
 
 
 def texts_of(tokens: Tokens, tokenizer: Tokenizer) -> Iterator[str]:

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from card.data.corpus import RECORD, Corpus, dtype_for, identifying, sampled_bytes, token_stream
+from card.data.bulk import dtype_for, token_stream
+from card.data.corpus import RECORD, Corpus, identifying, sampled_bytes
 from card.data.pools import Pool
 from card.data.splits import SPLITS
 from card.data.spools import Spool

@@ -155,10 +155,9 @@ class Tokenizer:
         ids: list[int] = backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
         return ids
 
-    def encode_documents(self, documents: Sequence[str]) -> list[list[int]]:
-        """Each document's tokens after a start token, on every core."""
-        encodings = self._backend.encode_batch_fast(documents, add_special_tokens=False)
-        return [[self.start, *encoding.ids] for encoding in encodings]
+    def encode_each(self, texts: Sequence[str]) -> list[list[int]]:
+        """On every core."""
+        return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
 
     def decode(self, tokens: Iterable[int]) -> str:
         text = b"".join(map(self.pieces.__getitem__, tokens)).decode(errors="replace")

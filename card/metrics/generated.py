@@ -7,7 +7,8 @@ from itertools import groupby
 import numpy as np
 
 from card import devices
-from card.data.corpus import Tokens, texts_of
+from card.data.bulk import Tokens
+from card.data.corpus import texts_of
 from card.data.queries import Query
 from card.decoding.engine import Engine
 from card.decoding.request import TEXT, Request

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from card import devices
-from card.data.corpus import Tokens
+from card.data.bulk import Tokens
 from card.data.queries import Query
 from card.data.tokenizer import Tokenizer
 from card.decoding.replay import replay

@@ -9,7 +9,7 @@ from time import perf_counter
 import numpy as np
 
 from card import devices
-from card.data.corpus import Tokens
+from card.data.bulk import Tokens
 from card.data.tokenizer import Tokenizer
 from card.decoding.engine import Engine
 from card.decoding.request import Request

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from card.data.batches import Batches
-from card.data.corpus import Corpus, Tokens, require_window
+from card.data.bulk import Tokens
+from card.data.corpus import Corpus, require_window
 from card.models.bundle import Bundle
 from card.models.config import Architecture, HeadShape, ModelConfig
 from card.models.draft_head import DraftHead, Head, ShortlistHead

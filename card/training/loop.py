@@ -10,7 +10,7 @@ from torch import nn
 
 from card import devices, hardware
 from card.data.batches import Batches
-from card.data.corpus import Tokens
+from card.data.bulk import Tokens
 from card.models.config import Architecture
 from card.objectives.task import Task
 from card.settings import TrainSettings

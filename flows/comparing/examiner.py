@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from card import hardware
-from card.data.corpus import Corpus, Tokens
+from card.data.bulk import Tokens
+from card.data.corpus import Corpus
 from card.data.queries import Query
 from card.language_model import LanguageModel
 from card.objectives import OBJECTIVES

@@ -2,7 +2,7 @@
 
 import math
 
-from card.data.corpus import Tokens
+from card.data.bulk import Tokens
 from card.data.tokenizer import Tokenizer
 from card.errors import UserError
 from card.metrics.likelihood import default_window, score

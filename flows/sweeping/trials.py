@@ -7,7 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from card import devices, hardware
-from card.data.corpus import Corpus, Tokens
+from card.data.bulk import Tokens
+from card.data.corpus import Corpus
 from card.data.tokenizer import Tokenizer
 from card.language_model import LanguageModel
 from card.metrics.samples import variety

@@ -2,11 +2,11 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from card.data import bulk, shards, survey
 from card.data import corpus as corpus_module
-from card.data import shards, survey
 from card.data.batches import Batches
 from card.data.corpus import texts_of
 from card.data.splits import LONGEST, SPLITS, SplitPlan, digest, passages
@@ -26,6 +26,14 @@ def test_any_text_round_trips_and_none_spells_a_special_token(text, special):
         assert tokenizer.decode(tokens) == text + special
         assert tokenizer.start not in tokens
         assert tokenizer.byte_counts[tokens].sum() == len((text + special).encode())
+
+
+@given(st.lists(st.text() | st.text(" \n\t\xa0\x1c\x85\u3000'sa1.é") | st.just(real_text()[:3000]), min_size=1))
+@settings(max_examples=400)
+def test_remembered_words_give_the_librarys_own_tokens(documents):
+    assert bulk._known_words(BPE)
+    expected = [token for document in documents for token in (BPE.start, *BPE.encode(document))]
+    assert bulk.token_stream(documents, BPE).tolist() == expected
 
 
 @pytest.mark.parametrize("separator", ["\n\n", "\n", " ", ""])
