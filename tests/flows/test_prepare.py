@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from flows import prepare
+from card.data import shards, survey
+from flows import cluster, prepare
 from flows.workspace import stamps
 from tests.commands import call, dvc, result
 from tests.models import real_text
@@ -107,3 +108,20 @@ def test_the_files_of_a_glob_make_one_corpus_that_says_what_it_was_made_from(tmp
     assert [(each["documents"], each["field"]) for each in shown["files"]] == [(24, "body")] * 3
     assert result("prepare", *sorted(folder.glob("[0-2]*")), *here)["version"] == shown["version"]
     assert "data.group_field=None" in call("prepare", "mes-données", "data.group_field=id", *here)[2]
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_ray_tasks_make_the_same_corpus_and_pass_a_refusal_on(tmp_path, monkeypatch):
+    (folder := tmp_path / "parts").mkdir()
+    for start in range(0, 120_000, 20_000):
+        (folder / f"{start:06}.txt").write_text(real_text()[start : start + 20_000])
+    here = result("prepare", folder, "--workspace", tmp_path / "here")
+    monkeypatch.setattr(cluster, "is_embedded", lambda: False)
+    monkeypatch.delattr("card.data.pools.Pool.map")
+    monkeypatch.setattr(survey, "_SPOOL_BYTES", 30_000)
+    monkeypatch.setattr(shards, "_TASK_BYTES", 10_000)
+    monkeypatch.setattr(shards, "_FEW_BYTES", 0)
+    assert result("prepare", folder, "--workspace", tmp_path / "there")["version"] == here["version"]
+    (folder / "broken.jsonl").write_text('{"text": "a"}\n{')
+    status, _, message = call("prepare", folder, "--workspace", tmp_path / "there")
+    assert (status, message.count("\n"), "broken.jsonl, line 2" in message) == (2, 1, True)

@@ -86,7 +86,7 @@ def _layout(path: Path, sample: list[str], separators: str, settings: DataSettin
         for number, cells in rows[:_TITLE_ROWS]
         if not wanted.isdigit() and wanted in map(folded, cells)
     ]
-    usual = _usual_layout(parsed)
+    usual = _usual_layout(parsed, wanted.isdigit())
     named = min(naming, key=lambda layout: (layout.header_line, -len(layout.header)), default=None)
     # Below a header, `text` is only a value, such as a record's type.
     if named and usual and usual.header_line < named.header_line and usual.separator == named.separator:
@@ -97,13 +97,16 @@ def _layout(path: Path, sample: list[str], separators: str, settings: DataSettin
     return named or usual
 
 
-def _usual_layout(parsed: dict[str, list[Row]]) -> _Layout | None:
-    """The separator that gives most rows one width, and the first row that fills most of that width."""
+def _usual_layout(parsed: dict[str, list[Row]], headerless: bool) -> _Layout | None:
+    """The separator that gives most rows one width, and the first row that fills most of the columns in use."""
     found = []
     for separator, rows in parsed.items():
         for width, count in Counter(len(cells) for _, cells in rows).most_common(1):
-            filled = (row for row in rows if len(row[1]) >= width and 2 * sum(map(bool, row[1])) > min(width, 3))
-            if (width > 1 and count >= _USUAL_SHARE * len(rows)) and (header := next(filled, None)):
+            wide = [row for row in rows if len(row[1]) >= width]
+            # An index column has no name.
+            filled = [1 + sum(map(bool, cells[1:])) for _, cells in wide]
+            header = next(row for row, own in zip(wide, filled, strict=True) if headerless or 2 * own > max(filled))
+            if width > 1 and count >= _USUAL_SHARE * len(rows):
                 found.append((-header[0], count / len(rows), _Layout(separator, *header)))
     if found:
         return max(found, key=lambda each: each[:2])[2]
