@@ -51,7 +51,8 @@ class _KnownWords:
         if self.size > _KEPT_BYTES:
             self.known, self.size = {}, 0
         self._learn([*filterfalse(self.known.__contains__, set(chain.from_iterable(split)))])
-        parts, start, find = [], self.tokenizer.start, self.known.__getitem__
+        parts: list[bytes] = []
+        start, find = self.tokenizer.start, self.known.__getitem__
         for first, words in zip(firsts, split, strict=True):
             parts += np.array([start, *first], self.dtype).tobytes(), b"".join(map(find, words))
         return np.frombuffer(b"".join(parts), self.dtype)

@@ -1,6 +1,7 @@
 """The `card` command: parse, run one handler, print its report. Handlers are imported only when they run."""
 
 import errno
+import io
 import json
 import signal
 import sys
@@ -13,7 +14,9 @@ from flows.cli.arguments import parse
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    stdout = sys.stdout
+    if isinstance(stdout := sys.stdout, io.TextIOWrapper):
+        # The locale's encoding may lack λ, or a character of the user's text.
+        stdout.reconfigure(errors="backslashreplace")
     try:
         args = parse(sys.argv[1:] if argv is None else argv)
         args.stdout = stdout
