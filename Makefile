@@ -1,4 +1,4 @@
-PYTHON ?= python3.11
+PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 

@@ -61,7 +61,7 @@ def test_bad_text(tmp_path, command, content, cause):
         (["generate", "best", "train.seed=1"], "no effect"),
         (["generate", "best", "--temperature", "0"], "decode.temperature=VALUE"),
         (["train", "--name", "best"], "alias"),
-        (["show", "nothing"], "no study, comparison, alias or run"),
+        (["show", "nothing"], "no study, comparison, alias, run or corpus"),
         (["sweep", "--space", "maskin"], "masking?"),
         (["sweep", "--from", "nothing"], "no study"),
         (["sweep", "sweep.trial_cpus=100000"], "Ask for fewer"),
