@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import subprocess
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from card.file_locks import exclusive
 from flows import cluster
 from tests.commands import CARD, beyond_loopback, can_isolate, isolated, result
 from tests.models import real_text
@@ -19,10 +21,23 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def text_file(tmp_path_factory):
-    path = tmp_path_factory.mktemp("text") / "sample.txt"
-    path.write_text(real_text())
-    return path
+def once(tmp_path_factory, worker_id):
+    """Gives (folder, what `make(folder)` returned), made by whichever of pytest's workers asks first."""
+    shared = tmp_path_factory.getbasetemp() if worker_id == "master" else tmp_path_factory.getbasetemp().parent
+
+    def made(name, make):
+        (folder := shared / f"once-{name}").mkdir(exist_ok=True)
+        with exclusive(folder):
+            if not (kept := folder / "made.json").exists():
+                kept.write_text(json.dumps(make(folder)))
+        return folder, json.loads(kept.read_text())
+
+    return made
+
+
+@pytest.fixture(scope="session")
+def text_file(once):
+    return once("text", lambda folder: (folder / "sample.txt").write_text(real_text()))[0] / "sample.txt"
 
 
 @dataclass
@@ -34,19 +49,23 @@ class FinishedRun:
 
 
 @pytest.fixture(scope="session")
-def finished_run(tmp_path_factory, text_file):
+def finished_run(once, text_file):
     """One real `card run`. It is the first start of Ray, so it is cut off from the network where that can be done."""
-    folder = tmp_path_factory.mktemp("run")
-    workspace, home, trace = folder / "work space", folder / "home", folder / "trace" if can_isolate() else None
-    home.mkdir()
-    command = [*CARD, "run", text_file, "--preset", "smoke", "--name", "first", "--workspace", workspace, "--json"]
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("RAY_")} | {"HOME": str(home)}
-    done = subprocess.run(
-        isolated(command, trace) if trace else command, capture_output=True, text=True, env=environment
-    )
-    assert done.returncode == 0, done.stderr
+
+    def run(folder):
+        (home := folder / "home").mkdir()
+        place = ["--name", "first", "--workspace", folder / "work space"]
+        command = [*CARD, "run", text_file, "--preset", "smoke", *place, "--json"]
+        environment = {key: value for key, value in os.environ.items() if not key.startswith("RAY_")}
+        command = isolated(command, folder / "trace") if can_isolate() else command
+        done = subprocess.run(command, capture_output=True, text=True, env=environment | {"HOME": str(home)})
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    folder, found = once("run", run)
+    trace = folder / "trace" if can_isolate() else None
     assert not (trace and beyond_loopback(trace)), "the guard is broken, so no other test may start Ray"
-    return FinishedRun(workspace, json.loads(done.stdout), home, trace)
+    return FinishedRun(folder / "work space", found, folder / "home", trace)
 
 
 @pytest.fixture(scope="session")
@@ -56,11 +75,11 @@ def shared_ray(finished_run):
 
 
 @pytest.fixture(scope="session")
-def compared(shared_ray, tmp_path_factory, text_file):
+def compared(shared_ray, once, text_file):
     """One real `card compare` of every objective."""
-    workspace = tmp_path_factory.mktemp("compared")
-    extras = ["--also-on", text_file, "--query", "spans:10:0.5", "--name", "five", "--workspace", workspace]
-    return FinishedRun(workspace, result("compare", text_file, "--preset", "smoke", *extras))
+    words = ["compare", text_file, "--preset", "smoke", "--also-on", text_file, "--query", "spans:10:0.5"]
+    workspace, found = once("compared", lambda folder: result(*words, "--name", "five", "--workspace", folder / "work"))
+    return FinishedRun(workspace / "work", found)
 
 
 @pytest.fixture(scope="session")
@@ -90,7 +109,11 @@ def kernel_cache(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_caches(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
+    """Also a temporary folder, which holds the locks that would make one of pytest's workers wait for the other."""
+    tmp_path_factory.getbasetemp()
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory(prefix="card-") as temporary:
+        patch.setenv("TMPDIR", temporary)
+        patch.setattr(tempfile, "tempdir", temporary)
         patch.setenv("DVC_SITE_CACHE_DIR", str(tmp_path_factory.mktemp("dvc")))
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("HF_ASSETS_CACHE", assets := str(tmp_path_factory.mktemp("assets")))

@@ -18,7 +18,9 @@ def require(metric: str) -> None:
     if metric not in _LIBRARIES:
         raise UserError(f"There is no metric {metric!r}. {nearest(metric, _LIBRARIES)}")
     if find_spec(_LIBRARIES[metric]) is None:
-        raise UserError(f"{metric} needs a library that is not installed. Run: pip install 'cardlab[metrics]'")
+        raise UserError(
+            f"{metric} needs a library that is not installed. In cardlab's clone, run: pip install '.[metrics]'"
+        )
 
 
 def require_samples(count: int, fix: str) -> None:
