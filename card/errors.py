@@ -3,15 +3,19 @@
 import difflib
 from collections.abc import Iterable
 
+_NAMED = 12
+
 
 class UserError(ValueError):
     """A mistake in input or settings. The message names the cause and the fix."""
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the closest of `known`."""
-    closest = difflib.get_close_matches(word, list(known), n=1, cutoff=0)
-    return f"Did you mean {closest[0]}?" if closest else ""
+    """A sentence that offers the closest of `known`, or some of them if none is close."""
+    names = list(known)
+    if closest := difflib.get_close_matches(word, names, n=1, cutoff=0 if len(names) == 1 else 0.5):
+        return f"Did you mean {closest[0]}?"
+    return f"There are {', '.join(names[:_NAMED])}{' and more' * (len(names) > _NAMED)}." if names else ""
 
 
 def first_line(error: BaseException) -> str:

@@ -5,11 +5,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from numbers import Real
-from typing import Any, ClassVar, TypeVar, get_args
+from typing import Any, ClassVar, get_args
 
 from card.errors import UserError
 
-T = TypeVar("T")
 MAX_DRAFT_LENGTH, MAX_BLOCK_SIZE = 8, 256
 MAX_CONTEXT = 131_072
 MAX_SEED = 2**63 - 1
@@ -48,7 +47,7 @@ class Allowed:
         return " and ".join(f"{word} {bound}" for word, bound in bounds.items() if bound is not None)
 
 
-def setting(default: T, meaning: str, needs: Mapping[str, str] | None = None, **allowed: Any) -> T:
+def setting[T](default: T, meaning: str, needs: Mapping[str, str] | None = None, **allowed: Any) -> T:
     """`needs` names the choice in the same section under which this setting has an effect."""
     return field(default=default, metadata={"meaning": meaning, "needs": needs or {}, "allowed": Allowed(**allowed)})
 
@@ -68,7 +67,7 @@ class Section:
             self.checked(spec.name, getattr(self, spec.name))
 
     @classmethod
-    def checked(cls, name: str, value: T) -> T:
+    def checked[T](cls, name: str, value: T) -> T:
         spec, (kind, in_words) = cls.__dataclass_fields__[name], cls.kind_of(name)
         allowed = spec.metadata["allowed"]
         if not isinstance(value, kind) and not (value is None and spec.default is None):

@@ -4,12 +4,10 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import isfinite
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlencode
 
 import streamlit as st
-
-T = TypeVar("T")
 
 
 def begin(page: str) -> None:
@@ -30,7 +28,7 @@ def asked(key: str) -> str | None:
     return st.query_params.get(key) if st.session_state["arrived"] else None
 
 
-def bound(key: str, default: T, parse: Callable[[str], T]) -> T:
+def bound[T](key: str, default: T, parse: Callable[[str], T]) -> T:
     """Call before the widget with this `key`. `parse` raises ValueError for what the widget cannot hold.
 
     Defaults are published too: a link must mean the same when a later study has become the default.
@@ -53,7 +51,7 @@ def some_of(key: str, options: Sequence[str], default: Sequence[str] = ()) -> li
     return bound(key, list(default), lambda text: [each for each in dict.fromkeys(text.split(",")) if each in options])
 
 
-def number(key: str, default: T, least: float, most: float) -> T:
+def number[T](key: str, default: T, least: float, most: float) -> T:
     def parse(text: str) -> Any:
         if not isfinite(value := float(text)) or not least <= value <= most:
             raise ValueError

@@ -133,7 +133,7 @@ class Capacity:
     node_cpus: list[int]
 
     @classmethod
-    def of_cluster(cls) -> "Capacity":
+    def of_cluster(cls) -> Capacity:
         import ray
 
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -141,11 +141,9 @@ class Capacity:
         return cls(sum(int(node.get("GPU", 0)) for node in nodes), cpus)
 
     @classmethod
-    def of_machine(cls) -> "Capacity":
+    def of_machine(cls) -> Capacity:
         """At most what an embedded Ray will have."""
-        import torch
-
-        return cls(torch.cuda.device_count(), [os.cpu_count() or 1])
+        return cls(gpus.count(), [os.cpu_count() or 1])
 
     def for_each(self, workers: int) -> dict[str, float]:
         """The resources of one of `workers`: a GPU if there are any, otherwise as many cores as all can have."""
@@ -160,12 +158,12 @@ class Capacity:
         """Its cores and its share of a GPU. A cluster that grows by itself need only hold the fewest replicas."""
         count = serve.most_replicas if is_embedded() else serve.replicas
         cpus = serve.cpus or min(self._cores_for_each(serve.most_replicas), _MOST_REPLICA_CPUS)
-        gpus = min(self.gpus, 1) if serve.gpus is None else serve.gpus
+        share = min(self.gpus, 1) if serve.gpus is None else serve.gpus
         if sum(each // cpus for each in self.node_cpus) < count:
             raise UserError(f"{count} replica(s) of {cpus} core(s) do not fit in {sum(self.node_cpus)}. Ask for fewer.")
-        if gpus and self.gpus * int(1 / gpus) < count:
-            raise UserError(f"{count} replica(s) of {gpus:g} GPU do not fit in {self.gpus}. Lower serve.gpus.")
-        return cpus, gpus
+        if share and self.gpus * int(1 / share) < count:
+            raise UserError(f"{count} replica(s) of {share:g} GPU do not fit in {self.gpus}. Lower serve.gpus.")
+        return cpus, share
 
     def _cores_for_each(self, count: int) -> int:
         sizes = range(1, max(self.node_cpus, default=0) + 1)

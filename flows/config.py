@@ -1,10 +1,9 @@
 """From a preset, a YAML file and `key=value` overrides to checked settings."""
 
-import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from omegaconf import OmegaConf
@@ -15,8 +14,8 @@ from card.data.reading.text_files import read_text
 from card.errors import UserError, nearest
 from card.presets import PRESETS
 from card.settings import Settings, TrainSettings
+from flows import gpus
 
-T = TypeVar("T")
 _MAX_FILE_BYTES = 100_000
 _SYMBOLS = {
     "objective.tail_factor": ("λ", "lambda", "lam"),
@@ -50,7 +49,9 @@ def load_config(
     given = dict(_flatten(read_yaml(file))) if file else {}
     given |= map(_parse_override, overrides)
     given = {key: checked_value(key, value) for key, value in given.items()}
-    sections = asdict(base) if base and not preset else _preset_sections(preset or _default_preset())
+    sections = (
+        asdict(base) if base and not preset else _preset_sections(preset or ("small" if gpus.count() else "demo"))
+    )
     for layer in map(with_needs, (defaults or {}, given)):
         if any(layer.get(f"train.{budget}") for budget in TrainSettings.BUDGETS):
             sections["train"] |= dict.fromkeys(TrainSettings.BUDGETS)
@@ -91,7 +92,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content
 
 
-def read_shipped(name: str, shipped: Mapping[str, Path], kind: str, parse: Callable[[dict[str, Any]], T]) -> T:
+def read_shipped[T](name: str, shipped: Mapping[str, Path], kind: str, parse: Callable[[dict[str, Any]], T]) -> T:
     """A `kind` of YAML file that is shipped under this name, or the user's own."""
     path = shipped.get(name) or Path(name)
     if not path.is_file():
@@ -119,7 +120,7 @@ def checked_value(key: str, value: Any) -> Any:
         if isinstance(value, (list, dict)) or "${" in str(value):
             raise ValueError
         value = OmegaConf.select(OmegaConf.merge(OmegaConf.structured(kind), {name: value}), name)
-    except (OmegaConfBaseException, ValueError):
+    except OmegaConfBaseException, ValueError:
         shown = "a list or mapping" if isinstance(value, (list, dict)) else repr(value)
         raise UserError(f"{key} is {shown}, and must be {kind.kind_of(name)[1]}.") from None
     return kind.checked(name, value)
@@ -131,7 +132,7 @@ def _parse_override(override: str) -> tuple[str, Any]:
         # A column may be named `no`, `1.0` or `a: b`, and a separator be `|`.
         is_name = key in ("data.field", "data.group_field", "data.separator") and text not in ("", "null")
         return key, text if is_name else yaml.load(text, Loader=get_yaml_loader())
-    except (yaml.YAMLError, RecursionError):
+    except yaml.YAMLError, RecursionError:
         return key, text
 
 
@@ -149,13 +150,3 @@ def _flatten(content: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
 
 def _section(given: Mapping[str, Any], section: str) -> dict[str, Any]:
     return {key.partition(".")[2]: value for key, value in given.items() if key.startswith(f"{section}.")}
-
-
-def _default_preset() -> str:
-    # PyTorch takes a second to import, so it is asked only where NVIDIA's driver is installed.
-    if shutil.which("nvidia-smi"):
-        import torch
-
-        if torch.cuda.is_available():
-            return "small"
-    return "demo"

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import torch
-
 from card import hardware
 from card.data.reading.text_files import is_packed
 from card.data.tokenizer import Tokenizer
@@ -12,7 +10,7 @@ from card.models.config import Architecture, ModelConfig
 from card.objectives import shape_for
 from card.settings import Settings
 from card.training.estimate import Estimate, estimate
-from flows import cluster, default_text, sources, stored_corpora
+from flows import cluster, default_text, gpus, sources, stored_corpora
 from flows.workspace import Workspace
 
 _TRAINING_SHARE, _BYTES_PER_TOKEN, _PACKING = 0.9, 3, 3
@@ -32,6 +30,6 @@ def dry_run(workspace: Workspace, texts: Sequence[str], settings: Settings) -> t
     if train.init:
         sizes = replace(ModelConfig.read(workspace.root / train.init).architecture, context=settings.model.context)
     device = hardware.default_device()
-    workers = train.workers or max(1, min(torch.cuda.device_count(), train.batch_size))
+    workers = train.workers or max(1, min(gpus.count(), train.batch_size))
     devices = 1 if device.type == "cpu" and cluster.is_embedded() else workers
     return estimate(shape_for(settings.objective, sizes), train, tokens, device, workers, devices), bool(corpus)

@@ -57,7 +57,7 @@ def export(trials: Sequence[Trial], path: Path) -> None:
             inert(table).to_csv(draft, index=False)
 
 
-def inert(table: "pandas.DataFrame") -> "pandas.DataFrame":
+def inert(table: pandas.DataFrame) -> pandas.DataFrame:
     """A spreadsheet would run a sample that begins like a formula."""
     texts = table.select_dtypes(exclude=["number", "bool"])
     return table.assign(**{name: column.map(_inert, na_action="ignore") for name, column in texts.items()})

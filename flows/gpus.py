@@ -10,6 +10,15 @@ from unittest.mock import patch
 from card.file_locks import machine_lock, try_lock
 
 
+def count() -> int:
+    """PyTorch takes seconds to import, so it is asked only where NVIDIA's driver is installed."""
+    if not shutil.which("nvidia-smi"):
+        return 0
+    import torch
+
+    return torch.cuda.device_count()
+
+
 @contextmanager
 def claimed(identities: dict[str, str], wanted: int | None) -> Iterator[list[str]]:
     """`wanted` of the GPUs, or by default all that no other command has; those of others only if too few are free."""
@@ -25,7 +34,7 @@ def claimed(identities: dict[str, str], wanted: int | None) -> Iterator[list[str
 @contextmanager
 def visible_to_ray(wanted: int | None) -> Iterator[None]:
     """Narrow CUDA_VISIBLE_DEVICES, which Ray reads as it starts, to this command's GPUs."""
-    identities = _visible() if shutil.which("nvidia-smi") else {}
+    identities = _visible() if count() else {}
     if not identities:
         yield
         return
@@ -39,6 +48,6 @@ def _visible() -> dict[str, str]:
 
     from card.devices import identity
 
-    count, listed = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
-    entries = [entry.strip() for entry in listed.split(",")] if listed else [*map(str, range(count))]
-    return {entries[index]: identity(torch.device("cuda", index)) for index in range(count)}
+    places, listed = range(count()), os.environ.get("CUDA_VISIBLE_DEVICES")
+    entries = [entry.strip() for entry in listed.split(",")] if listed else [*map(str, places)]
+    return {entries[place]: identity(torch.device("cuda", place)) for place in places}

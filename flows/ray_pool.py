@@ -2,16 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from card.data.pools import Pool, Tasks, in_order
 from flows import cluster
 
-T = TypeVar("T")
-
 
 class RayPool(Pool):
-    def map(self, function: Callable[..., T], tasks: Tasks, count: int) -> Iterator[T]:
+    def map[T](self, function: Callable[..., T], tasks: Tasks, count: int) -> Iterator[T]:
         if count <= 1:
             yield from super().map(function, tasks, count)
             return
@@ -24,6 +22,6 @@ class RayPool(Pool):
             yield from in_order(futures, 2 * cores)
 
 
-def _on_one_core(function: Callable[..., T], *arguments: Any) -> T:
+def _on_one_core[T](function: Callable[..., T], *arguments: Any) -> T:
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     return function(*arguments)

@@ -1,4 +1,4 @@
-"""Runs as one Ray Train job, with a progress bar."""
+"""Runs as one Ray Train job, with a progress bar. Only its workers import PyTorch, which takes seconds each time."""
 
 import tempfile
 import uuid
@@ -8,16 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import ray.train
-import torch.distributed as dist
-from ray.train.backend import Backend
+from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import barrier, broadcast_from_rank_zero
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from card.errors import UserError
 from card.training import Stopped
 from flows import cluster
 from flows.progress import progress_bars
-from flows.worker import execute
 from flows.workspace.runs import Run
 
 _RESTARTS = 2
@@ -28,7 +26,7 @@ class _SharedDevices(Backend):
 
 
 @dataclass
-class _FileRendezvous(TorchConfig):
+class _FileRendezvous(BackendConfig):
     """Workers meet through a file in the workspace. PyTorch's TCP store would listen on every interface."""
 
     @property
@@ -36,7 +34,7 @@ class _FileRendezvous(TorchConfig):
         return _SharedDevices
 
 
-class _Trainer(TorchTrainer):
+class _Trainer(DataParallelTrainer):
     _controller: Any = None
 
     def fit(self) -> Any:
@@ -94,7 +92,7 @@ def _fit(runs: Sequence[Run], scaling: Any) -> str | None:
         trainer = _Trainer(
             _work,
             train_loop_config={"runs": runs, "scratch": scratch},
-            torch_config=_FileRendezvous(),
+            backend_config=_FileRendezvous(),
             scaling_config=scaling,
             run_config=ray.train.RunConfig(name=runs[0].name, storage_path=scratch, failure_config=restarts),
         )
@@ -106,10 +104,18 @@ def _fit(runs: Sequence[Run], scaling: Any) -> str | None:
 
 
 def _work(config: dict[str, Any]) -> None:
+    import torch
+    import torch.distributed as dist
+    from ray.train.torch import get_device
+
+    from flows.worker import execute
+
     context, device, runs = ray.train.get_context(), get_device(), config["runs"]
     rank, workers = context.get_world_rank(), context.get_world_size()
     if any(run.error for run in runs):
         return
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     if workers > 1:
         meeting = broadcast_from_rank_zero(Path(config["scratch"], uuid.uuid4().hex))
         # Workers agree on the loss and the clock through the CPU, without waiting for the GPU.

@@ -51,7 +51,7 @@ def worth_training(trials: Sequence[Trial], most: int, fill: bool = False) -> li
     unbeaten = [
         number
         for number, own in sorted(figures.items(), key=lambda item: item[1])
-        if not any(other != own and all(map(operator.le, other, own)) for other in figures.values())
+        if not any(other != own and all(map(operator.le, other, own, strict=True)) for other in figures.values())
     ]
     leaders = [min(unbeaten, key=lambda number: figures[number][goal]) for goal in range(3) if unbeaten]
     by_number = {trial.number: trial for trial in trials}

@@ -50,15 +50,15 @@ class Space:
     search: dict[str, Dimension] = field(default_factory=dict)
     always: list[Params] = field(default_factory=list)
 
-    def of_stage(self, stage: str) -> "Space":
+    def of_stage(self, stage: str) -> Space:
         points = ({key: value for key, value in point.items() if stage_of(key) == stage} for point in self.always)
         search = {key: each for key, each in self.search.items() if stage_of(key) == stage}
         return Space(search, distinct(filter(None, points)))
 
-    def led_by(self, *points: Params) -> "Space":
+    def led_by(self, *points: Params) -> Space:
         return replace(self, always=distinct([*points, *self.always]))
 
-    def narrowed(self, key: str, allowed: Collection[Any]) -> "Space":
+    def narrowed(self, key: str, allowed: Collection[Any]) -> Space:
         """Without the points and choices that give `key` another value, or what depends on those alone."""
         search: dict[str, Dimension] = {}
         for name, each in self.search.items():
@@ -70,7 +70,7 @@ class Space:
                 search[name] = each
         return Space(search, [point for point in self.always if key not in point or point[key] in allowed])
 
-    def pinned(self, given: Mapping[str, Any]) -> "Space":
+    def pinned(self, given: Mapping[str, Any]) -> Space:
         """With the `given` settings held still."""
         search = {
             key: Dimension([given[key]], when=each.when) if key in given and key not in SELECTORS else each

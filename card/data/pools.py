@@ -9,18 +9,17 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from itertools import starmap
-from typing import Any, TypeVar
+from typing import Any
 
 from card.errors import UserError
 
-T = TypeVar("T")
 Tasks = Iterable[tuple[Any, ...]]
 
 
 class Pool:
     """On this machine's cores."""
 
-    def map(self, function: Callable[..., T], tasks: Tasks, count: int) -> Iterator[T]:
+    def map[T](self, function: Callable[..., T], tasks: Tasks, count: int) -> Iterator[T]:
         """`count` is about how many tasks there are. One alone runs here."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         if (size := min(cores, count)) <= 1:
@@ -38,7 +37,7 @@ class Pool:
             executor.shutdown(cancel_futures=True)
 
 
-def in_order(futures: Iterator[Future[T]], ahead: int) -> Iterator[T]:
+def in_order[T](futures: Iterator[Future[T]], ahead: int) -> Iterator[T]:
     """With no more than `ahead` under way, so that results never pile up in memory."""
     waiting: deque[Future[T]] = deque()
     for future in futures:
@@ -49,7 +48,7 @@ def in_order(futures: Iterator[Future[T]], ahead: int) -> Iterator[T]:
         yield waiting.popleft().result()
 
 
-def batched(items: Iterable[T], size_of: Callable[[T], int], about: int) -> Iterator[list[T]]:
+def batched[T](items: Iterable[T], size_of: Callable[[T], int], about: int) -> Iterator[list[T]]:
     batch, size = [], 0
     for item in items:
         batch.append(item)

@@ -62,8 +62,8 @@ def last_word_accuracy(engine: Engine, tokens: Tokens, settings: DecodeSettings)
             words.append(word := list(whole[len(prompt) :]))
             fitting = prompt[-max(1, engine.context - len(word)) :]
             requests.append(Request(fitting, len(word), replace(settings, temperature=0), fixed_length=True))
-    if not requests:
-        raise UserError("No document has two words. Give passages as JSON Lines.")
+    if len(requests) < 2:
+        raise UserError("--last-word needs several passages of two words or more. Give them as JSON Lines, one a line.")
     right = [sequence.generated == word for sequence, word in zip(_run(engine, requests), words, strict=True)]
     return float(np.mean(right)), len(right)
 

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -20,7 +20,6 @@ from card.models.tracformer import network_of
 from card.models.transformer import Transformer
 from card.records import staged
 
-Module = TypeVar("Module", bound=nn.Module)
 WEIGHTS, _HEAD_WEIGHTS = "model.safetensors", "draft_head.safetensors"
 
 
@@ -74,7 +73,7 @@ def write_weights(weights: Mapping[str, Tensor], path: Path) -> None:
     path.chmod(mode)
 
 
-def blank(make: Callable[[], Module]) -> Module:
+def blank[Module: nn.Module](make: Callable[[], Module]) -> Module:
     """A module whose weights have shapes and no storage."""
     with torch.device("meta"), _Uninitialized():
         return make()
@@ -92,7 +91,7 @@ def _halved(module: nn.Module) -> dict[str, Tensor]:
     return {key: weight.to("cpu", torch.float16 if weight.is_floating_point() else None) for key, weight in weights}
 
 
-def _filled(
+def _filled[Module: nn.Module](
     make: Callable[[], Module], weights: dict[str, Tensor], device: torch.device, as_stored: bool = False
 ) -> Module:
     module = blank(make).requires_grad_(False)

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +12,6 @@ from card.errors import UserError
 from card.models.linear import FullLinear, HalfLinear, Int8Linear, PlainLinear, has_fbgemm
 from card.models.transformer import TokenEmbedding
 
-Module = TypeVar("Module", bound=nn.Module)
 Kernel = Callable[[Tensor], nn.Module]
 # Less than a sum of some hundred products loses in fp32.
 _NEGLIGIBLE = 2**-20
@@ -49,7 +47,7 @@ def resolved(precision: str, module: nn.Module) -> str:
     return "fp16" if device.type == "cpu" and has_fbgemm() and all(map(_fits_fp16, matrices)) else "fp32"
 
 
-def packed(module: Module, kernel: Kernel) -> Module:
+def packed[Module: nn.Module](module: Module, kernel: Kernel) -> Module:
     """A copy of `module` on `kernel` that keeps nothing of it alive, so a mapped file can be let go.
 
     The model's embedding, which is large and only looked up, stays in the type that it has.

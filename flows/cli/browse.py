@@ -37,8 +37,7 @@ def list_all(args: Namespace) -> Report:
             if not run.plan.short
         ],
         "studies": [
-            {"study": study.name, "status": study.status, "trials": len(study.trials())}
-            for study in Study.all(workspace)
+            {"study": study.name, "status": study.status, "trials": study.trial_count} for study in Study.all(workspace)
         ],
         "comparisons": [
             {"comparison": each.name, "status": each.status, "contenders": len(each.experiment.contenders)}

@@ -62,7 +62,7 @@ class Landscape:
         speeds = [(each.bytes_per_second, *speed_interval(each)) for each in shown]
         return {"error_x": _bars(across), "error_y": _bars([(own - low, high - own) for own, low, high in speeds])}
 
-    def mismatch(self, other: "Landscape") -> str | None:
+    def mismatch(self, other: Landscape) -> str | None:
         """Why `other` cannot share this chart, if it cannot."""
         if not other.front:
             return "it has no finished decoding trial"

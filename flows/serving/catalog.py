@@ -34,7 +34,7 @@ class Offer:
     decode: dict[str, Any]
 
     @classmethod
-    def of(cls, workspace: Workspace, names: list[str], decode: dict[str, Any], one_machine: bool = False) -> "Offer":
+    def of(cls, workspace: Workspace, names: list[str], decode: dict[str, Any], one_machine: bool = False) -> Offer:
         registry = Registry(workspace)
         folder_of = registry.resolve if one_machine else registry.kept
         return cls(workspace, {name: None if registry.current(name) else folder_of(name) for name in names}, decode)
@@ -56,7 +56,7 @@ class Version:
     created: int
 
     @classmethod
-    def open(cls, folder: Path, decode: dict[str, Any]) -> "Version":
+    def open(cls, folder: Path, decode: dict[str, Any]) -> Version:
         config = ModelConfig.read(folder)
         tokenizer = config.tokenizer(folder)
         if tokenizer.chat_template is not None:

@@ -28,7 +28,7 @@ class Updates:
         self.unfinished = choices
         self.inbox: asyncio.Queue[list[Update] | ApiError] = asyncio.Queue()
 
-    def __aiter__(self) -> "Updates":
+    def __aiter__(self) -> Updates:
         return self
 
     async def __anext__(self) -> list[Update]:

@@ -205,7 +205,7 @@ def _main() -> None:
         # Or each full collection would walk all of PyTorch's objects, and stall every stream.
         gc.freeze()
         EngineLoop(connection, setup).run()
-    except (EOFError, ConnectionError):
+    except EOFError, ConnectionError:
         # The replica has gone. A normal exit would wait for a model that is loading.
         os._exit(0)
 

@@ -26,7 +26,7 @@ class Access:
     local: bool
 
     @classmethod
-    def from_environment(cls, host: str | None) -> "Access":
+    def from_environment(cls, host: str | None) -> Access:
         """Without a key it is local, whatever address Serve listens on."""
         key = os.fsencode(os.environ.get(KEY_VARIABLE, "").strip())
         return cls(hashlib.sha256(key).digest() if key else None, not key or (host is not None and is_loopback(host)))

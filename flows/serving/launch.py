@@ -40,7 +40,7 @@ def serve_models(
         require_free(port, host)
         cluster.Capacity.of_machine().for_replica(settings)
         os.environ.update(proxy.ENVIRONMENT | _ONE_LOOP | {proxy.HOST_VARIABLE: host})
-    say("Starting Ray Serve. The first start on a machine also compiles the decoder.")
+    say("Starting Ray Serve. The first start on a machine may also compile the decoder.")
     with cluster.connected(wanted_gpus=math.ceil(settings.most_replicas * (settings.gpus or 1))):
         from ray import serve
 

@@ -19,7 +19,7 @@ class Source:
     content: str
 
     @classmethod
-    def of(cls, folder: Path) -> "Source":
+    def of(cls, folder: Path) -> Source:
         patterns = "*.safetensors", "tokenizer.json", "*.jinja"
         return cls(folder, content_hash(sorted(path for each in patterns for path in folder.glob(each))))
 

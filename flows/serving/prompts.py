@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from card.decoding.request import TEXT, Request
 from card.errors import UserError
@@ -11,7 +10,6 @@ from flows.serving.catalog import Version
 from flows.serving.errors import ApiError
 from flows.serving.protocol import MAX_REQUEST_TOKENS, Chat, Completion
 
-T = TypeVar("T")
 # Less text than this is tokenized sooner than a thread wakes.
 _INLINE_CHARACTERS = 2048
 
@@ -25,7 +23,7 @@ class Prompt:
     suffix: tuple[int, ...] = ()
 
 
-async def off_the_loop(work: Callable[[], T], size: int) -> T:
+async def off_the_loop[T](work: Callable[[], T], size: int) -> T:
     return work() if size <= _INLINE_CHARACTERS else await asyncio.to_thread(work)
 
 

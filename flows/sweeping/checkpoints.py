@@ -36,7 +36,7 @@ class Trainings:
     paced: tuple[Checkpoint, Plan] | None = None
 
     @classmethod
-    def on_equal_tokens(cls, study: Study, plan: Plan, pacer: Checkpoint) -> "Trainings":
+    def on_equal_tokens(cls, study: Study, plan: Plan, pacer: Checkpoint) -> Trainings:
         """A budget in seconds becomes the tokens that `pacer` gets through in that time."""
         settings, paced = plan.settings, (pacer, plan_with(plan, pacer.params))
         if settings.train.max_seconds is None:

@@ -44,7 +44,7 @@ class Sweep:
         if self.plan.base is None:
             self._choose_checkpoints()
         models = self._models()
-        say("Searching the decoding settings. The first trial on a machine also compiles the decoder.")
+        say("Searching the decoding settings. The first trial on a machine may also compile the decoder.")
         baseline = None
         if self.plan.base is None:
             # The baseline is no candidate, so unless it set the budget it waits until the front is known.

@@ -19,7 +19,7 @@ class Workspace:
     root: Path
 
     @classmethod
-    def at(cls, folder: Path | None) -> "Workspace":
+    def at(cls, folder: Path | None) -> Workspace:
         """Names a workspace without creating it."""
         root = Path(folder or os.environ.get("CARD_WORKSPACE") or ".").expanduser().resolve()
         workspace = cls(root)

@@ -40,12 +40,12 @@ class Provenance:
     packages: dict[str, str]
 
     @classmethod
-    def current(cls, note: str) -> "Provenance":
+    def current(cls, note: str) -> Provenance:
         code = content_hash(sorted(_LIBRARY.rglob("*.py")))
         packages = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
         try:
             author = getpass.getuser()
-        except (KeyError, OSError):
+        except KeyError, OSError:
             # Containers often run as a user id that has no name.
             author = "unknown"
         return cls(now(), author, note, code, packages)

@@ -28,7 +28,7 @@ class Run(Job):
         return workspace.runs
 
     @classmethod
-    def twins(cls, workspace: Workspace, plan: Plan) -> Iterator["Run"]:
+    def twins(cls, workspace: Workspace, plan: Plan) -> Iterator[Run]:
         """The complete runs that did what `plan` would, oldest first."""
         if plan.source is None or (workspace.root / plan.source).exists():
             wanted = _fingerprint(workspace, plan)

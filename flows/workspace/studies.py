@@ -95,7 +95,7 @@ class Study(Job):
                     trials[again.number] = replace(trials[again.number], outcome=outcome)
                 else:
                     raise ValueError
-            except (ValueError, LookupError):
+            except ValueError, LookupError:
                 cause = f"Line {place} of {self._table} is damaged."
                 if skipping is None:
                     raise UserError(f"{cause} Restore it.") from None
@@ -104,9 +104,13 @@ class Study(Job):
             skipping(f"The last line of {self._table} is half written.")
         return calibrated(list(trials.values()))
 
+    @property
+    def trial_count(self) -> int:
+        return self._whole_lines().count(_TRIAL_LINE)
+
     def add(self, trial: Trial) -> Trial:
         """Store it under the next number."""
-        trial = replace(trial, number=self._whole_lines().count(_TRIAL_LINE))
+        trial = replace(trial, number=self.trial_count)
         self._append({"trial": asdict(trial)})
         return trial
 

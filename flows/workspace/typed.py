@@ -1,16 +1,14 @@
 """Stored JSON, read back into the dataclasses that it was written from."""
 
 from functools import cache
-from typing import Any, TypeVar, cast
-
-T = TypeVar("T")
+from typing import Any, cast
 
 
-def typed(kind: type[T], stored: Any) -> T:
+def typed[T](kind: type[T], stored: Any) -> T:
     return _adapter(cast(Any, kind)).validate_python(stored)
 
 
-def typed_json(kind: type[T], text: bytes) -> T:
+def typed_json[T](kind: type[T], text: bytes) -> T:
     return _adapter(cast(Any, kind)).validate_json(text)
 
 

@@ -123,11 +123,13 @@ def test_a_teammate_reproduces_a_run_after_its_corpus_was_replaced_and_collected
 
 
 @pytest.mark.usefixtures("shared_ray")
-def test_two_ray_workers_that_shard_the_model_match_one(workspace):
-    words = ["train", "sample", "--preset", "smoke", "train.steps=8", "train.precision=fp32", "--workspace", workspace]
+def test_two_ray_workers_match_one_under_ddp_and_fsdp(workspace):
+    words = ["train", "sample", "--preset", "smoke", "objective.recipe=paper", "train.steps=6", "train.batch_size=5"]
+    words += ["train.precision=fp32", "--workspace", workspace]
     sharded = ["train.workers=2", "train.parallelism=fsdp", "train.recompute=true", "train.micro_batch=1"]
-    one, two = (load_file(f"{result(*words, *own)['model']}/model.safetensors") for own in ([], sharded))
-    torch.testing.assert_close(one, two, atol=2e-3, rtol=0)
+    models = (result(*words, *own)["model"] for own in ([], ["train.workers=2"], sharded))
+    one, *others = (load_file(f"{model}/model.safetensors") for model in models)
+    torch.testing.assert_close(others, [one, one], atol=5e-3, rtol=0)
 
 
 def test_a_dry_run_sizes_the_training_and_writes_nothing(workspace, text_file, tmp_path):

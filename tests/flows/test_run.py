@@ -5,8 +5,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
-from safetensors.torch import load_file
 
 import card
 from flows.workspace import Workspace
@@ -153,20 +151,6 @@ class TestWithRay:
         assert (status, "train.seed was 0, now 1" in message) == (2, True)
         with locked(workspace / "results/runs/mine"):
             assert "in use by process" in call(*words)[2]
-
-    def test_two_workers_match_one(self, workspace):
-        words = [
-            "train",
-            "sample",
-            *SMOKE,
-            "train.steps=6",
-            "train.batch_size=5",
-            "train.precision=fp32",
-            "objective.recipe=paper",
-        ]
-        one, two = (result(*words, f"train.workers={count}", "--workspace", workspace) for count in (1, 2))
-        weights = [load_file(Path(each["model"], "model.safetensors")) for each in (one, two)]
-        torch.testing.assert_close(*weights, atol=5e-3, rtol=0)
 
     def test_adapt_and_sweep_take_a_model_from_another_corpus(self, workspace, tmp_path):
         (other := tmp_path / "other.txt").write_text(real_text(200_000)[120_000:])
