@@ -10,8 +10,9 @@ demo: install
 
 install: .venv/installed
 
+# Two files at a time, with a thread each: the tests' models are too small to gain from more.
 test: .venv/installed-dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadscope
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -37,6 +37,8 @@ def configure() -> None:
     if is_embedded():
         os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_AUTH_MODE="token")
         os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+        # One process fewer for each training: nothing preempts a private Ray.
+        os.environ.update(RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0")
         # Without a token of ours, Ray would write one into the user's home.
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
 

@@ -1,5 +1,5 @@
 import sys
 
-from flows.cli.main import main
+from flows.cli.main import run
 
-sys.exit(main())
+sys.exit(run())

@@ -1,6 +1,7 @@
 """The `card` command: parse, run one handler, print its report. Handlers are imported only when they run."""
 
 import errno
+import gc
 import io
 import json
 import signal
@@ -11,6 +12,14 @@ from importlib import import_module
 
 from card.errors import UserError
 from flows.cli.arguments import parse
+
+
+def run() -> int:
+    """As a process. Python would spend a second of a short command searching PyTorch's objects for cycles."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import shutil
+import sys
 from dataclasses import replace
 
 import pandas as pd
@@ -48,6 +49,9 @@ def script(view):
 
 @pytest.fixture
 def opened(monkeypatch):
+    # Streamlit leaves its script as the main module, which any process that is spawned later would run.
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+
     def page_of(root, view, /, **query):
         monkeypatch.setenv("CARD_WORKSPACE", str(root))
         page = AppTest.from_function(script, args=(view,), default_timeout=60)

@@ -13,6 +13,7 @@ from flows.config import load_config
 from flows.workspace import Workspace
 from flows.workspace.runs import Run
 from tests.commands import call, result, serving
+from tests.models import real_text
 
 SMOKE = ["--preset", "smoke"]
 
@@ -154,9 +155,10 @@ def test_last_word_accuracy_counts_what_greedy_decoding_gets_right(compared, ins
     assert right and (found["passages"], found["accuracy"]) == (len(right) + 1, len(right) / (len(right) + 1))
 
 
-def test_infills_and_samples_are_judged(inside, tiny_judge):
+def test_infills_and_samples_are_judged(inside, tiny_judge, tmp_path):
     judges = ["--bertscore-model", tiny_judge, "--mauve-model", tiny_judge, "--samples", 12]
-    found = result("eval", "five-tracformer", "sample", "--metrics", "bleu,bertscore,mauve", *judges, *inside)
+    (text := tmp_path / "a.txt").write_text(real_text()[:9000])
+    found = result("eval", "five-tracformer", text, "--metrics", "bleu,bertscore,mauve", *judges, *inside)
     assert (found["infills"], found["samples"]) == (12, 12)
     assert 0 <= found["bleu"] < 50 and 0 < found["bertscore"] < 1 and 0 < found["mauve"] <= 1
     assert "cannot see the right side" in call("eval", "five-ar", "sample", "--metrics", "bleu", *inside)[2]

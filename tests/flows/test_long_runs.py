@@ -21,7 +21,7 @@ from flows.workspace.runs import Run
 from tests.commands import AS_IN_A_TERMINAL, CARD, call, dvc, eventually, is_titled, result
 from tests.models import real_text
 
-LONG = ["sample", "--preset", "smoke", "objective.recipe=paper", "train.steps=500"]
+LONG = ["sample", "--preset", "smoke", "objective.recipe=paper", "model.context=32", "train.steps=500"]
 
 
 def weights(run):

@@ -136,7 +136,7 @@ class TestWithRay:
         assert "card promote worse" in out
 
         (other := tmp_path / "other.txt").write_text("\n".join(f"line {n}" for n in range(9000)))
-        assert result("run", other, *QUICK, *here)["promoted"] is False
+        assert result("run", other, *QUICK, "model.context=16", *here)["promoted"] is False
         assert best(workspace) == before
 
         better = result("run", "sample", *QUICK, "train.steps=150", *here)

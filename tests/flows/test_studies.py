@@ -131,7 +131,7 @@ finally:
 """
     url = f"sqlite:///{tmp_path}/optuna.db"
     optuna.storages.RDBStorage(url)
-    command = [*CARD, "sweep", "sample", *SMOKE, "train.seed=5", "sweep.head_share=0", "--workspace", workspace]
+    command = [*CARD, "sweep", "sample", *SMOKE, "model.context=16", "sweep.head_share=0", "--workspace", workspace]
     command, trace = [sys.executable, "-c", script, *command], tmp_path / "trace"
     environment = os.environ | {"CARD_OPTUNA_URL": url}
     subprocess.run(isolated(command, trace) if can_isolate() else command, check=True, env=environment)
@@ -246,13 +246,23 @@ search:
             train(self, jobs)
 
         monkeypatch.setattr(Trainings, "train", fail_the_first)
-        result("sweep", "sample", *SMOKE, "sweep.head_share=0", "train.seed=9", "--name", "s", "--workspace", workspace)
+        result(
+            "sweep", "sample", *SMOKE, "sweep.head_share=0", "model.context=16", "--name", "s", "--workspace", workspace
+        )
         (failed,) = trials_of(workspace, "s", "full training")
         (kept,) = Study(Workspace(workspace), "s").kept.checkpoints
         assert (failed.error, kept.params != failed.params) == ("diverged", True)
 
     def test_a_trial_with_several_workers_goes_through_ray_train(self, workspace):
-        words = ["sweep", "sample", *SMOKE, "train.workers=2", "train.steps=8", "sweep.training_trials=1"]
+        words = [
+            "sweep",
+            "sample",
+            *SMOKE,
+            "model.context=16",
+            "train.workers=2",
+            "train.steps=8",
+            "sweep.training_trials=1",
+        ]
         result(*words, "sweep.head_share=0", "--trials", 2, "--name", "pairs", "--workspace", workspace)
         trainings = trials_of(workspace, "pairs", "training")
         assert [trial.error for trial in trainings] == [None, None]
