@@ -68,11 +68,11 @@ def main(source: Workspace, text: Path, scratch: Path) -> None:
         both(" ".join(words[:2]), "100 KB", [*words, str(texts[0])], [*words, str(texts[1])])
     words = ["generate", BEST, "--prompt", "def ", "decode.seed=1", "--max-tokens"]
     both("generate", "20 tokens, until it prints", [*words, "20"], [*words, "200"], until_it_prints=True)
-    for name, path in ("serve", "/health"), ("dashboard", "/_stcore/health"):
+    for name, health in ("serve", "/health"), ("dashboard", "/_stcore/health"):
         times = []
         for workspace in small, small, large, large:
             started = perf_counter()
-            with running([*CARD, name, "--workspace", str(workspace.root)], path):
+            with running([*CARD, name, "--workspace", str(workspace.root)], health):
                 times.append(f"{perf_counter() - started:.1f}")
         row(f"`{name}`", "1,000 trials, until it answers", *times)
 

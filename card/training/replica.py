@@ -49,9 +49,7 @@ class Replica:
         elif team.joined:
             # Looking for unused weights keeps DDP from rearranging its sums, whose order decides the last bit.
             exact = method.device.type == "cpu" and team.size > 2
-            self._loss = DistributedDataParallel(
-                self._loss, gradient_as_bucket_view=True, broadcast_buffers=False, find_unused_parameters=exact
-            )
+            self._loss = DistributedDataParallel(self._loss, gradient_as_bucket_view=True, find_unused_parameters=exact)
 
     def add_gradients(self, rows: list[Tensor], counts: bool, last: bool) -> Tensor:
         """Of one micro-batch; returns its part of the batch's loss. After the `last`, the workers' are joined."""

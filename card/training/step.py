@@ -27,12 +27,12 @@ class Stepper:
         self._ahead: dict[int, list[Tensor]] = {}
         # A small model's kernels are over before Python has launched the next. Echoes look windows up on the CPU.
         alone = not team.joined and task.echoes == 1 and self.method.micro_steps <= _MOST_GRAPHED_PASSES
-        self._graph = _Graph(self) if self._on_gpu and self.method.compiled and alone else None
+        self._graph = _Graph(self.method.device) if self._on_gpu and self.method.compiled and alone else None
 
     def __call__(self, step: int, rate_scale: float) -> float:
         rows = self._ahead.pop(step, None) or self._rows(step)
         self.optimizer.set_rate(rate_scale)
-        loss = self._graph(rows) if self._graph else self.take(self.on_device(rows))
+        loss = self._graph(self, rows) if self._graph else self.take(self.on_device(rows))
         if self._on_gpu:
             self._ahead = {step + 1: self._rows(step + 1)}
         return loss.item()
@@ -61,22 +61,23 @@ class Stepper:
 class _Graph:
     """The whole step as one CUDA graph, captured once the first steps have compiled it."""
 
-    def __init__(self, stepper: Stepper) -> None:
-        self.stepper, self.calls = stepper, 0
-        self.graph, self.stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(stepper.method.device)
+    def __init__(self, device: torch.device) -> None:
+        self.calls = 0
+        self.graph, self.stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
 
-    def __call__(self, rows: list[Tensor]) -> Tensor:
+    def __call__(self, stepper: Stepper, rows: list[Tensor]) -> Tensor:
+        """It keeps no `stepper`: in a cycle, the graph's memory would outlast the training."""
         self.calls += 1
         if self.calls <= _WARM_STEPS:
             self.stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self.stream):
-                loss = self.stepper.take(self.stepper.on_device(rows))
+                loss = stepper.take(stepper.on_device(rows))
             torch.cuda.current_stream().wait_stream(self.stream)
             return loss
         if self.calls == _WARM_STEPS + 1:
-            self.inputs = self.stepper.on_device(rows)
+            self.inputs = stepper.on_device(rows)
             with torch.cuda.graph(self.graph, stream=self.stream):
-                self.loss = self.stepper.take(self.inputs)
+                self.loss = stepper.take(self.inputs)
         for place, each in zip(self.inputs, rows, strict=True):
             place.copy_(each, non_blocking=True)
         self.graph.replay()
