@@ -99,7 +99,9 @@ class DataSettings(Section):
     format: str = setting("auto", "`auto` goes by a file's suffix", choices=("auto", "text", "jsonl", "csv", "parquet"))
     encoding: str = setting("utf-8", "Encoding of files that have no byte-order mark")
     separator: str | None = setting(None, "Between the cells of CSV: a character, or `tab`; by default the header's")
-    quotes: bool = setting(True, "Whether a quote at the start of a CSV cell encloses the cell")
+    quotes: bool | None = setting(
+        None, "Whether a quote that starts a CSV cell encloses it; by default, unless in doubt"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -174,7 +176,7 @@ class TrainSettings(Section):
     micro_batch: int | None = setting(
         None, "Most sequences in one pass of a worker; by default as many as fit in memory", least=1
     )
-    storage: str | None = setting(None, "Where checkpoints go, as `s3://BUCKET/FOLDER`; by default the run's folder")
+    storage: str | None = setting(None, "For checkpoints: `s3://BUCKET/FOLDER` or a path; by default the run's folder")
     checkpoint_every: int | None = setting(None, "Steps between checkpoints; by default three minutes", least=1)
     precision: str = setting("auto", "Compute type; `auto` is bf16 where native", choices=("auto", "fp32", "bf16"))
     compile: bool | None = setting(None, "Use `torch.compile`; by default on a GPU and for long runs")

@@ -42,6 +42,8 @@ def make_current(folder: Path) -> None:
     # Git takes the .dvc files; DVC takes the folders.
     write_record(folder.parent / _CURRENT, {"version": folder.name})
     (folder.parent / ".gitignore").write_text("/*/\n")
+    if not (ignored := folder.parents[1] / ".gitignore").exists():
+        ignored.write_text("/.lock\n")
 
 
 def version_of(folder: Path) -> str:

@@ -156,9 +156,10 @@ class Job:
     def require_same(self, plan: Plan) -> None:
         if differences := self._differences(plan):
             shown = "; ".join([*differences[:3], *["…"] * (len(differences) > 3)])
+            own_data = f", with {self.plan.corpus_label} as its TEXT" * (self.plan.corpus != plan.corpus)
             raise UserError(
                 f"The {self.kind} {self.name} exists with other settings or data: {shown}. "
-                f"To continue it, {self.continuing}; otherwise use another name."
+                f"To continue it, {self.continuing}{own_data}; otherwise use another name."
             )
 
     def _replan(self, plan: Plan) -> None:

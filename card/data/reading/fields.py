@@ -13,6 +13,7 @@ from card.settings import DataSettings
 # What its place is counted in, that place, and its fields.
 Record = tuple[str, int, dict[str, Any]]
 _SAMPLED_RECORDS, _SAMPLED_CHARACTERS, _DEEPEST = 1000, 2**22, 8
+_MANY, _LABEL_BYTES = 20, 32
 # Two words in a row, a phrase in a script that has no spaces, or something too long for an identifier.
 _PROSE = re.compile(r"[^\W\d_]\W{0,3}\s+\W{0,3}[^\W\d_]|[^\x00-\u0dff\s]{6}|^(?!\w+://|/)[\s\S]{130}")
 _DATE = re.compile(r"([A-Z][a-z]+,? )?([A-Z][a-z]+\.? \d\d?|\d\d? [A-Z][a-z]+)[\d\s:,+-]+[A-Z\s\d]*")
@@ -45,6 +46,11 @@ class Fields:
         for record in self._records:
             if type(text := record[2].get(self.field)) is not str:
                 text = self._value(record, self.field, "data.field")
+                if isinstance(text, list):
+                    raise UserError(
+                        f"{self._place(record)} has a list in {self.field!r}. "
+                        "Write each document as a record with one string, joining a chat's turns as you want them read."
+                    )
                 if not isinstance(text, str | None):
                     raise UserError(
                         f"{self._place(record)} has no string in {self.field!r}. "
@@ -85,7 +91,7 @@ class Fields:
                 columns.setdefault(name, []).append(value)
         if named := [name for name in columns if folded(name) == "text"]:
             return named[0]
-        likely = [name for name, values in columns.items() if any(map(_is_prose, values))]
+        likely = [name for name, values in columns.items() if any(map(_is_prose, values)) and not _are_labels(values)]
         strings = (value for values in columns.values() for value in values if isinstance(value, str))
         if len(columns) == 1 and any(map(_LETTER.search, strings)):
             return next(iter(columns))
@@ -117,6 +123,11 @@ def _leaves(fields: dict[str, Any], depth: int = 0) -> Iterator[tuple[str, Any]]
             yield from ((f"{name}.{inner}", leaf) for inner, leaf in _leaves(value, depth + 1))
         else:
             yield name, value
+
+
+def _are_labels(values: list[Any]) -> bool:
+    """Such as names or places: many, and not one as long as a sentence."""
+    return len(values) >= _MANY and all(len(str(value).encode(errors="replace")) <= _LABEL_BYTES for value in values)
 
 
 def _is_prose(value: Any, depth: int = 0) -> bool:

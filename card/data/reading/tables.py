@@ -17,8 +17,9 @@ from card.settings import DataSettings
 _SEPARATORS, _NO_SEPARATOR = ",\t;|", "\x1f"
 _SAMPLED_LINES, _TITLE_ROWS, _USUAL_SHARE = 500, 30, 0.6
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_NUMBER = re.compile(r"\s*[-+]?\d[\d.,]*\s*")
 # A number, or a sentence.
-_DATA_CELL = re.compile(r"[-+]?[\d.,]+|(\S+\s+){5}.*|.{60,}", re.DOTALL)
+_DATA_CELL = re.compile(rf"{_NUMBER.pattern}|(\S+\s+){{5}}.*|.{{60,}}", re.DOTALL)
 Row = tuple[int, list[str]]
 
 
@@ -38,14 +39,15 @@ def records(path: Path, settings: DataSettings) -> Iterator[Record]:
         separators, sample[0] = hint[1], "\n"
     if not (layout := _layout(path, sample, separators, settings)):
         return
-    by_place, header = (settings.field or "").isdigit(), layout.header
-    names = [str(place + 1) for place in range(len(header))] if by_place else _names(path, layout, settings)
+    by_place, header = _by_place(settings), layout.header
+    headed = _heads_numbers(layout, _rows(sample, _dialect(layout.separator, settings), path))
+    names = [str(place + 1) for place in range(len(header))] if by_place else _names(path, layout, headed, settings)
     spaced = not by_place and len(header) > 1 and all(name.startswith(" ") for name in header[1:] if name)
     options = _dialect(layout.separator, settings) | {"strict": True, "skipinitialspace": spaced}
     body = islice(chain(sample, source), layout.header_line - 1, None)
     rows = _rows(body, options, path, layout.header_line)
     # Joined files repeat their header.
-    repeated, short = None if by_place else next(rows)[1], 0
+    repeated, short = next(rows)[1] if headed or not by_place else None, 0
     for number, cells in rows:
         if (len(cells) > len(names) and "".join(cells[len(names) :]).strip()) or short + len(cells) - 1 == len(names):
             raise UserError(
@@ -54,12 +56,40 @@ def records(path: Path, settings: DataSettings) -> Iterator[Record]:
             )
         # A row may leave out its last, empty cells. Two that make up one row are a line break without quotes.
         short = len(cells) * (len(cells) < len(names))
+        if layout.separator == "\t" and settings.quotes is None and _swallows_rows(cells):
+            raise UserError(
+                f"{path}, line {number}, opens a quote around what look like further rows. "
+                "If this file's quotes are only text, set data.quotes=false; otherwise set data.quotes=true."
+            )
         if cells != repeated:
             yield "line", number, dict(zip(names, cells, strict=False))
 
 
+def _by_place(settings: DataSettings) -> bool:
+    """Places count from 1, so 0 is a name, which pandas gives."""
+    return re.fullmatch(r"[1-9]\d*", settings.field or "") is not None
+
+
+def _heads_numbers(layout: _Layout, rows: Iterable[Row]) -> bool:
+    """Whether a name, or an index's blank, stands over a column of numbers, which proves its row a header."""
+    below = [cells for number, cells in rows if number > layout.header_line]
+    return len(below) > 1 and any(
+        (name or not place)
+        and not _NUMBER.fullmatch(name)
+        and all(_NUMBER.fullmatch("".join(cells[place : place + 1])) for cells in below)
+        for place, name in enumerate(layout.header)
+    )
+
+
+def _swallows_rows(cells: list[str]) -> bool:
+    """Whether its lines each have a row's tabs, as when two stray quotes happen to pair up."""
+    if "\n" not in (text := "\t".join(cells)) or len(cells) < 2:
+        return False
+    return all(line.count("\t") == len(cells) - 1 and not line.startswith("\t") for line in text.split("\n"))
+
+
 def _dialect(separator: str, settings: DataSettings) -> dict[str, Any]:
-    return {"delimiter": separator, "quoting": csv.QUOTE_MINIMAL if settings.quotes else csv.QUOTE_NONE}
+    return {"delimiter": separator, "quoting": csv.QUOTE_NONE if settings.quotes is False else csv.QUOTE_MINIMAL}
 
 
 def _rows(source: Iterable[str], options: dict[str, Any], path: Path, first_line: int = 1) -> Iterator[Row]:
@@ -84,9 +114,9 @@ def _layout(path: Path, sample: list[str], separators: str, settings: DataSettin
         _Layout(separator, number, cells)
         for separator, rows in parsed.items()
         for number, cells in rows[:_TITLE_ROWS]
-        if not wanted.isdigit() and wanted in map(folded, cells)
+        if not _by_place(settings) and wanted in map(folded, cells)
     ]
-    usual = _usual_layout(parsed, wanted.isdigit())
+    usual = _usual_layout(parsed, _by_place(settings))
     named = min(naming, key=lambda layout: (layout.header_line, -len(layout.header)), default=None)
     # Below a header, `text` is only a value, such as a record's type.
     if named and usual and usual.header_line < named.header_line and usual.separator == named.separator:
@@ -115,12 +145,12 @@ def _usual_layout(parsed: dict[str, list[Row]], headerless: bool) -> _Layout | N
     return max(firsts, key=lambda layout: len(layout.header), default=None)
 
 
-def _names(path: Path, layout: _Layout, settings: DataSettings) -> list[str]:
+def _names(path: Path, layout: _Layout, headed: bool, settings: DataSettings) -> list[str]:
     names, place = [name.strip() for name in layout.header], f"{path}, line {layout.header_line},"
     counts, wanted = Counter(map(folded, names)), folded(settings.field or "text")
     if counts[wanted] > 1:
         raise UserError(f"{place} has two columns named {wanted!r}. Rename one.")
-    if not counts[wanted] and any(map(_DATA_CELL.fullmatch, names)):
+    if not (counts[wanted] or headed) and any(map(_DATA_CELL.fullmatch, names)):
         raise UserError(
             f"{place} does not look like a header. Set data.field to the name of the text's column; or, "
             "if there is no header, to its number, from 1. If the file is plain text, set data.format=text."
