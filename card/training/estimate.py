@@ -13,8 +13,8 @@ from card.settings import TrainSettings
 from card.training.method import Method
 from card.training.schedule import counted_steps
 
-# Training's share of the rate of large matrix products, as in docs/benchmarks.md: by device, and whether it is small.
-_SHARES = {("cpu", True): 0.4, ("cpu", False): 0.55, ("cuda", True): 0.2, ("cuda", False): 0.55}
+# Training's share of the rate of large matrix products: measured on a CPU, and assumed on a GPU.
+_CPU_SHARE, _GPU_SHARE, _SMALL_ON_GPU_SHARE = 0.6, 0.5, 0.2
 _UNCOMPILED_SHARE, _RECOMPUTED_WORK = 0.7, 4 / 3
 
 
@@ -42,7 +42,8 @@ def estimate(
     """For `workers` on as many `devices` like this one."""
     steps = counted_steps(settings, shape.context, corpus_tokens)
     method = Method.choose(shape, settings, steps, device, workers if workers > 1 else None)
-    rate = devices * hardware.matrix_rate(device, method.dtype) * _SHARES[device.type, shape.small]
+    share = _CPU_SHARE if device.type == "cpu" else _SMALL_ON_GPU_SHARE if shape.small else _GPU_SHARE
+    rate = devices * hardware.matrix_rate(device, method.dtype) * share
     rate *= (1 if method.compiled else _UNCOMPILED_SHARE) / (_RECOMPUTED_WORK if method.recompute else 1)
     step_tokens = settings.batch_size * shape.context
     step_flops = step_tokens * shape.training_flops_per_token
