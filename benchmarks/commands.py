@@ -38,7 +38,7 @@ def cells(command: list[str], until_it_prints: bool = False) -> list[str]:
 
 def enlarged(source: Workspace, folder: Path, trials: int) -> Workspace:
     """A copy with a study `big` of so many trials, and a run for every fifty of them."""
-    workspace = Workspace(shutil.copytree(source.root, folder))
+    workspace = Workspace(shutil.copytree(source.root, folder, ignore=shutil.ignore_patterns(".venv")))
     write_runs(workspace, max(8, trials // 50), 1000)
     write_study(workspace, "big", trials)
     for model in workspace.runs.glob("run-?/model"):
