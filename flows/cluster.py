@@ -32,6 +32,8 @@ def configure() -> None:
     os.environ.update(TUNE_DISABLE_SIGINT_HANDLER="1")
     # Tune's newer reporter prints failed trials whatever its verbosity.
     os.environ.update(RAY_AIR_NEW_OUTPUT="0")
+    # Ray would answer an ordinary SIGTERM with a stack trace.
+    os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
     # Threads that spin for long make two trainings on the same cores thirty times slower, not twice.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     if is_embedded():
