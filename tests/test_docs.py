@@ -10,6 +10,7 @@ from card.settings import Settings
 from flows.cli.arguments import COMMANDS
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def settings_rows(section):
@@ -28,7 +29,7 @@ def test_every_command_is_listed():
     assert set(re.findall(r"^\| `card (\w+)", (ROOT / "docs/commands.md").read_text(), re.M)) == set(COMMANDS)
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#]+)[)#]", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -12,9 +12,7 @@ from flows.config import load_config
 from tests.commands import call, fetch, result, serving
 from tests.models import real_text
 from tests.pretrained import save_model
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+from tests.test_docs import PAGES, ROOT
 
 
 def blocks(page, language):

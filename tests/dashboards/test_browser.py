@@ -75,7 +75,9 @@ def test_the_budget_a_click_and_a_reload(address, root, page):
         page.keyboard.press("Enter")
         trial = result("promote", "first", "--budget", f"{budget}%", "--alias", "other", "--workspace", root)["trial"]
         expect(page.get_by_text(f"Within {budget}% of the best quality, choose trial {trial} ")).to_be_visible()
-    expect(page.locator(".legendtext", has_text="promoted: other")).to_have_count(1)
+    legend = page.locator(".legendtext", has_text="promoted: other")
+    expect(legend).to_have_count(1)
+    expect(legend.first).to_be_visible()
 
     def clicked():
         box = page.locator(".scatterlayer .trace").last.locator(".point").first.bounding_box()

@@ -129,7 +129,7 @@ def test_two_ray_workers_match_one_under_ddp_and_fsdp(workspace):
     sharded = ["train.workers=2", "train.parallelism=fsdp", "train.recompute=true", "train.micro_batch=1"]
     models = (result(*words, *own)["model"] for own in ([], ["train.workers=2"], sharded))
     one, *others = (load_file(f"{model}/model.safetensors") for model in models)
-    torch.testing.assert_close(others, [one, one], atol=5e-3, rtol=0)
+    torch.testing.assert_close(others, [one, one], atol=2e-3, rtol=0)
 
 
 def test_a_dry_run_sizes_the_training_and_writes_nothing(workspace, text_file, tmp_path):

@@ -27,7 +27,7 @@ def records(path: Path, settings: DataSettings) -> Iterator[Record]:
             file = pyarrow.parquet.ParquetFile(source, buffer_size=_BATCH_BYTES, pre_buffer=False)
             asked = [folded(name) for name in (settings.field, settings.group_field) if name]
             raw = [column.name for column in file.schema_arrow if str(column.type).endswith("binary")]
-            # Vectors and pictures are most of some files, and are never the text.
+            # Vectors are most of some files, and are never the text. Plain bytes may be.
             columns = [
                 column.name
                 for column in file.schema_arrow
