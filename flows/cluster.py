@@ -78,6 +78,9 @@ def connected(wanted_gpus: int | None = None) -> Iterator[None]:
                 with (
                     # Even with its dashboard off, the API server probes cloud metadata addresses.
                     patch.object(node.Node, "start_api_server"),
+                    # One machine needs no autoscaler, and no log is forwarded. Each would cost a second.
+                    patch.object(node.Node, "start_monitor"),
+                    patch.object(node.Node, "start_log_monitor"),
                     # A SIGTERM for the command's process group must leave Ray time for a checkpoint.
                     patch.object(services, "ConsolePopen", partial(services.ConsolePopen, start_new_session=True)),
                     patch.dict(os.environ, janitor.marking(folder)),

@@ -56,16 +56,16 @@ def weights_of(module: nn.Module) -> dict[str, Tensor]:
 
 
 def ensure_built(builds: Iterable[Build]) -> None:
-    """Compile what the cache lacks, side by side. Each build gets a process: the compiler is not thread-safe."""
-    missing = [build for build in builds if not build.path.exists()]
-    if missing:
-        with devices.working(torch.device("cpu")), ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            list(pool.map(_build, missing))
+    """Compile what the cache lacks, in a process for each core: the compiler is not thread-safe."""
+    if missing := [build for build in builds if not build.path.exists()]:
+        cores = min(len(missing), torch.get_num_threads())
+        with devices.working(torch.device("cpu")), ThreadPoolExecutor(cores) as pool:
+            list(pool.map(_build, (missing[first::cores] for first in range(cores))))
 
 
-def _build(build: Build) -> None:
+def _build(builds: list[Build]) -> None:
     command = [sys.executable, "-m", "card.decoding.native_compiler"]
-    done = subprocess.run(command, input=pickle.dumps(build), capture_output=True, cwd=_PACKAGE.parent, check=False)
+    done = subprocess.run(command, input=pickle.dumps(builds), capture_output=True, cwd=_PACKAGE.parent, check=False)
     if done.returncode:
         cause = done.stderr.decode(errors="replace")[-1500:]
         raise UserError(f"{cause}\nThe decoder could not be compiled. Set decode.compile=false to run without.")

@@ -1,4 +1,4 @@
-"""Compiles one decoding graph with AOTInductor. `native.py` runs it, with a `Build` on standard input."""
+"""Compiles decoding graphs with AOTInductor. `native.py` runs it, with their `Build`s on standard input."""
 
 import pickle
 import sys
@@ -22,7 +22,11 @@ from card.records import staged
 # Sizes that stand for any size. They differ, so that the tracer does not take two of them to be equal.
 _BATCH, _ROWS, _WANTED, _SPAN, _CAPACITY, _WIDTH = 3, 6, 4, 37, 65, 48
 # At these sizes, waking a second thread costs more than it saves.
-_OPTIONS = {"cpp.threads": 1, "cpp.enable_floating_point_contract_flag": "fast"}
+_OPTIONS = {
+    "cpp.threads": 1,
+    "cpp.enable_floating_point_contract_flag": "fast",
+    "aot_inductor.enable_line_tables": False,
+}
 # A larger model's attention is worth every core. The number only tells the compiler how finely to split its loops.
 _THREADED = {"cpp.threads": 16, "cpp.dynamic_threads": True}
 _Input = tuple[Tensor, Sequence[int]]
@@ -102,4 +106,5 @@ def compile_graph(build: Build) -> None:
 
 if __name__ == "__main__":
     with torch.no_grad():
-        compile_graph(pickle.load(sys.stdin.buffer))
+        for each in pickle.load(sys.stdin.buffer):
+            compile_graph(each)

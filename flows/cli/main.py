@@ -15,8 +15,7 @@ from flows.cli.arguments import parse
 
 
 def run() -> int:
-    """As a process. Python would spend a second of a short command searching PyTorch's objects for cycles."""
-    gc.set_threshold(100_000)
+    """As a process, which need not search its objects for cycles as it exits."""
     status = main()
     gc.freeze()
     return status
