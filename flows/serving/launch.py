@@ -49,14 +49,14 @@ def serve_models(
         logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.WARNING)
         options = {"host": host, "port": port, "request_timeout_s": settings.timeout_seconds + 5}
         serve.start(http_options=options, proxy_location="HeadOnly", logging_config=QUIET)
-        notices = _Notices()
+        notices, stopped = _Notices(), threading.Event()
+        # Requests are taken a moment before `serve.run` returns, and those must be finished too.
+        signal.signal(signal.SIGTERM, lambda *_: _stop(stopped))
         try:
             serve.run(
                 bound(Offer.of(workspace, names, decode, embedded), settings, access, embedded), name=_APPLICATION
             )
-            stopped = threading.Event()
-            for number in signal.SIGINT, signal.SIGTERM:
-                signal.signal(number, lambda *_: _stop(stopped))
+            signal.signal(signal.SIGINT, lambda *_: _stop(stopped))
             say(f"Serving {', '.join(names)} at {url_of(host, port)}/v1. Ctrl-C stops it.")
             while not stopped.wait(_POLL_SECONDS):
                 notices.show()
