@@ -6,7 +6,6 @@ from pathlib import Path
 
 from card.errors import UserError, nearest
 from card.objectives import OBJECTIVES, owner_of
-from flows.cli.comparisons import comparison_report
 from flows.cli.report import Report, printable, table
 from flows.cli.study_report import study_report
 from flows.console import say
@@ -19,6 +18,8 @@ from flows.workspace.studies import Study
 from sweeps.selection import Rule
 from sweeps.trial import DECODING, TRAINING, Trial
 
+_LISTED = 200
+
 
 def show(args: Namespace) -> Report:
     workspace, name = Workspace.at(args.workspace), args.subject
@@ -27,19 +28,22 @@ def show(args: Namespace) -> Report:
     if is_name(name) and (comparison := Comparison(workspace, name)).exists:
         if args.export or args.html is not None:
             raise UserError("--export and --html are for studies. For a comparison, use --json or the dashboard.")
+        from flows.cli.comparisons import comparison_report
+
         return comparison_report(comparison)
     if args.export or args.html is not None or (is_name(name) and Study(workspace, name).exists):
         study = Study.find(workspace, name)
+        trials = study.trials()
         for path in args.export:
-            export(study.trials(), path)
+            export(trials, path)
             say(f"Wrote {path}.")
         if args.html is None:
-            return _study(study)
+            return _study(study, trials)
         from flows.reports.page import write_page
 
         path = Path(args.html or f"{name}.html")
-        write_page(study, Rule() if args.budget is None else Rule(args.budget), path)
-        return Report(study_report(study).fields | {"html": str(path.resolve())}, f"Wrote {path}.")
+        write_page(study, trials, Rule() if args.budget is None else Rule(args.budget), path)
+        return Report(study_report(study, trials).fields | {"html": str(path.resolve())}, f"Wrote {path}.")
     if name in (history := Registry(workspace).history()):
         return _alias(name, history[name])
     if is_name(name) and (run := Run(workspace, name)).exists:
@@ -55,15 +59,13 @@ def show(args: Namespace) -> Report:
     raise UserError(f"{workspace.root} has no study, comparison, alias, run or corpus {name!r}. {advice}")
 
 
-def _study(study: Study) -> Report:
+def _study(study: Study, trials: list[Trial]) -> Report:
     from sweeps.importance import importances
 
-    report, trials = study_report(study), study.trials()
+    report = study_report(study, trials)
     found = {stage: importances(stage, study.space.of_stage(stage), trials) for stage in (TRAINING, DECODING)}
-    paragraphs = [
-        report.text,
-        table(["trial", "stage", "settings", "state", "bits/byte", "tokens/s"], map(_row, trials), 4),
-    ]
+    listed = table(["trial", "stage", "settings", "state", "bits/byte", "tokens/s"], map(_row, trials[-_LISTED:]), 4)
+    paragraphs = [report.text, listed + f"\nThese are the last {_LISTED}; --export has all." * (len(trials) > _LISTED)]
     for stage, goals in found.items():
         if goals:
             keys = list(next(iter(goals.values())))

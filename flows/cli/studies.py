@@ -20,7 +20,7 @@ from sweeps.selection import Rule
 def sweep(args: Namespace) -> Report:
     source = Study.find(Workspace.at(args.workspace), args.source) if args.source else None
     study, _ = _sweep(args, args.model, source)
-    report = study_report(study)
+    report = study_report(study, study.trials())
     return Report(report.fields, f"{report.text}\n\nNext: {next_command(args, 'promote', study.name)}")
 
 
@@ -28,7 +28,7 @@ def run(args: Namespace) -> Report:
     study, corpus = _sweep(args, None, None)
     choice = promote_if_better(study, corpus)
     quality = bits_per_byte(choice.model, corpus, "test")
-    report, trial = study_report(study), choice.trial
+    report, trial = study_report(study, study.trials()), choice.trial
     command = next_command(args, "promote", study.name)
     kept = f"{BEST} stays as it was, because {choice.objection}. To replace it:\n  {command}"
     if choice.objection and args.json:

@@ -24,8 +24,7 @@ _HEADERS = [
 ]
 
 
-def study_report(study: Study) -> Report:
-    trials = study.trials()
+def study_report(study: Study, trials: Sequence[Trial]) -> Report:
     states = [trial.state for trial in trials]
     ends = "".join(f", {states.count(state)} {state}" for state in ("pruned", "failed") if state in states)
     if copied := sum(trial.source is not None for trial in trials):
@@ -50,7 +49,7 @@ def study_report(study: Study) -> Report:
 def _front_table(trials: Sequence[Trial], hardware: str) -> str:
     front, timed = selection.front(trials, hardware=hardware), selection.comparable(trials, True, hardware)
     best = (front or timed)[0]
-    references = [t for t in timed if t not in front and (t.baseline or t.decoded.decode["mode"] != "threshold")]
+    references = [t for t in timed if (t.baseline or t.decoded.decode["mode"] != "threshold") and t not in front]
     rows = [*(_row(trial, "front", best) for trial in front), *(_row(trial, "", best) for trial in references)]
     caption = (
         f"{hardware}; batch size {best.decoded.timing.batch_size}, temperature 1; bits/byte on the validation split."

@@ -13,12 +13,13 @@ from flows.reports.trade_off import Landscape, chart
 from flows.workspace.registry import Registry
 from flows.workspace.studies import Study
 from sweeps.selection import Rule
+from sweeps.trial import Trial
 
 
-def write_page(study: Study, rule: Rule, path: Path) -> None:
+def write_page(study: Study, trials: list[Trial], rule: Rule, path: Path) -> None:
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir() or not path.parent.is_dir():
         raise UserError(f"{path} must be a file that ends in .html, in a folder that exists.")
-    own = Landscape(study.name, trials := study.trials())
+    own = Landscape(study.name, trials)
     if not own.front:
         raise UserError(f"The study {study.name} has no finished decoding trial to chart yet.")
     try:
