@@ -11,8 +11,9 @@ demo: install
 install: .venv/installed
 
 # Two files at a time, with a thread each: the tests' models are too small to gain from more.
+# They start hundreds of processes, which should not each compile the source.
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadscope
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadscope
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -22,6 +22,9 @@ from flows.workspace import Workspace
 from flows.workspace.studies import Study
 
 CARD = [sys.executable, "-m", "flows.cli"]
+SMOKE = ["--preset", "smoke"]
+# A decoding trial's cost goes with the context, so studies that do not depend on it take a short one.
+SHORT = [*SMOKE, "model.context=32", "train.batch_size=16"]
 # A process started in the background inherits an ignored SIGINT.
 AS_IN_A_TERMINAL = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
 _OWN_NETWORK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
@@ -56,22 +59,14 @@ def can_isolate():
     return tools and subprocess.run([*_OWN_NETWORK, "strace", "true"], capture_output=True).returncode == 0
 
 
-def isolated(command, log):
-    """`command` on a network of its own that has only loopback, with its socket calls traced into `log`."""
-    calls = "trace=connect,bind,listen,sendto,sendmsg,sendmmsg"
-    return [
-        *_OWN_NETWORK,
-        "strace",
-        "-f",
-        "-yy",
-        "--seccomp-bpf",
-        "-s0",
-        "-e",
-        calls,
-        "-o",
-        str(log),
-        *map(str, command),
-    ]
+def isolated(command, log=None, sends=True):
+    """`command` on a network of its own that has only loopback, with its socket calls traced into any `log`.
+
+    Tracing `sends` also finds datagrams without a connection, but slows processes that talk much.
+    """
+    calls = "trace=connect,bind,listen" + ",sendto,sendmsg,sendmmsg" * sends
+    tracer = ["strace", "-f", "-yy", "--seccomp-bpf", "-s0", "-e", calls, "-o", log] if log else []
+    return [*_OWN_NETWORK, *map(str, (*tracer, *command))]
 
 
 def beyond_loopback(log):

@@ -3,7 +3,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -11,8 +11,11 @@ import torch
 from hypothesis import settings
 
 from card.file_locks import exclusive
+from card.models.config import ModelConfig
 from flows import cluster
-from tests.commands import CARD, beyond_loopback, can_isolate, isolated, result
+from flows.workspace import Workspace
+from flows.workspace.registry import Registry
+from tests.commands import CARD, SHORT, SMOKE, beyond_loopback, can_isolate, isolated, result
 from tests.models import real_text
 
 cluster.configure()
@@ -55,7 +58,7 @@ def finished_run(once, text_file):
     def run(folder):
         (home := folder / "home").mkdir()
         place = ["--name", "first", "--workspace", folder / "work space"]
-        command = [*CARD, "run", text_file, "--preset", "smoke", *place, "--json"]
+        command = [*CARD, "run", text_file, *SMOKE, *place, "--json"]
         environment = {key: value for key, value in os.environ.items() if not key.startswith("RAY_")}
         command = isolated(command, folder / "trace") if can_isolate() else command
         done = subprocess.run(command, capture_output=True, text=True, env=environment | {"HOME": str(home)})
@@ -77,7 +80,7 @@ def shared_ray(finished_run):
 @pytest.fixture(scope="session")
 def compared(shared_ray, once, text_file):
     """One real `card compare` of every objective."""
-    words = ["compare", text_file, "--preset", "smoke", "--also-on", text_file, "--query", "spans:10:0.5"]
+    words = ["compare", text_file, *SHORT, "--also-on", text_file, "--query", "spans:10:0.5"]
     workspace, found = once("compared", lambda folder: result(*words, "--name", "five", "--workspace", folder / "work"))
     return FinishedRun(workspace / "work", found)
 
@@ -102,9 +105,12 @@ def workspace(finished_run, tmp_path):
 
 
 @pytest.fixture
-def kernel_cache(tmp_path_factory, monkeypatch):
-    """Empty at first, and shared by the tests that compile, which saves them the builds that they have in common."""
-    monkeypatch.setenv("CARD_CACHE", str(tmp_path_factory.getbasetemp() / "kernels"))
+def short_model(workspace):
+    """The promoted model with a short context, for quick decoding trials."""
+    folder = shutil.copytree(Registry(Workspace(workspace)).resolve("best"), workspace / "short")
+    config = ModelConfig.read(folder)
+    replace(config, architecture=replace(config.architecture, context=16)).write(folder)
+    return folder
 
 
 @pytest.fixture(scope="session", autouse=True)

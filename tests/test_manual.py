@@ -9,7 +9,7 @@ import pytest
 
 from flows.cli.arguments import parse
 from flows.config import load_config
-from tests.commands import call, fetch, result, serving
+from tests.commands import SHORT, call, fetch, result, serving
 from tests.models import real_text
 from tests.pretrained import save_model
 from tests.test_docs import PAGES, ROOT
@@ -58,7 +58,7 @@ def test_the_three_jobs(tmp_path, monkeypatch, capsys):
                 assert made["chunk"].choices[0].finish_reason in ("length", "stop")
         else:
             starts = words[0] in ("prepare", "adapt") or words[:2] == ["sweep", "tickets"]
-            quick = ["--preset", "smoke"] * starts + ["decode.compile=false"] * (words[0] == "bench")
+            quick = SHORT * starts + ["decode.compile=false"] * (words[0] == "bench")
             status, _, message = call(*words, *quick)
             assert status == 0, message
     searched = Path("trials.csv").read_text().partition("\n")[0]

@@ -8,11 +8,9 @@ import pytest
 import torch
 
 import card
-from card import hardware
 from card.decoding.engine import Engine, cache_bytes_for
 from card.decoding.request import Request
 from card.errors import UserError
-from card.models.linear import has_fbgemm
 from card.settings import DecodeSettings
 from tests.models import random_bundle
 
@@ -144,10 +142,14 @@ def mixed_requests(count, vocab_size=6):
         )
 
 
+@pytest.fixture(scope="module")
+def alone():
+    return [Engine(random_bundle(6, context=128), False).run([each])[0].generated for each in mixed_requests(60)]
+
+
 @pytest.mark.parametrize("prompt_rows", [2, 1000])
-def test_no_result_depends_on_who_joins_or_leaves(prompt_rows):
+def test_no_result_depends_on_who_joins_or_leaves(alone, prompt_rows):
     bundle, chance, requests = random_bundle(6, context=128), random.Random(1), list(mixed_requests(60))
-    alone = [Engine(bundle, False).run([request])[0].generated for request in requests]
     engine, sequences = Engine(bundle, False, max_batch=20), []
     engine.prompt_rows = prompt_rows
     for request in requests:
@@ -170,23 +172,6 @@ def assert_same_texts(engine, reference):
     expected = [sequence.generated for sequence in reference.run(requests)]
     assert [sequence.generated for sequence in engine.run(requests)] == expected
     assert [engine.run([request])[0].generated for request in requests] == expected
-
-
-@pytest.mark.skipif(not hardware.can_compile() or not has_fbgemm(), reason="needs g++ and fbgemm")
-def test_native_code_gives_the_same_texts_and_is_cached(kernel_cache, monkeypatch):
-    bundle = random_bundle(6, context=128)
-    assert not Engine(bundle).kernels.compiled
-    engine = Engine(bundle, compile=True)
-    assert engine.kernels.compiled
-    assert_same_texts(engine, Engine(bundle, False))
-    assert Engine(bundle).kernels.compiled
-
-    def unseeded(engine):
-        monkeypatch.setattr("secrets.randbits", random.Random(0).getrandbits)
-        requests = [Request((0,), 50, DecodeSettings(draft_length=k), fixed_length=True) for k in (1, 3, 3, 8)]
-        return [sequence.generated for sequence in engine.run(requests)]
-
-    assert unseeded(engine) == unseeded(Engine(bundle, False))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

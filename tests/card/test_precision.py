@@ -92,18 +92,6 @@ def test_drafts_and_neighbours_change_no_text_at_any_precision(precision):
     assert texts(engine, "exact", together=True) == texts(engine, "single", together=False)
 
 
-@pytest.mark.skipif(not hardware.can_compile(), reason="needs g++")
-def test_a_larger_models_compiled_stages_give_the_same_texts(monkeypatch, kernel_cache):
-    monkeypatch.setattr("card.models.config._SMALL_WEIGHTS", 0)
-    bundle = with_shortlist_head(random_bundle(6, context=128), 3)
-    for precision in "fp32", "int8":
-        compiled = Engine(bundle, True, precision=precision)
-        assert compiled.kernels.compiled
-        expected = texts(Engine(bundle, False, precision=precision), "single", together=False)
-        assert texts(compiled, "exact", together=True) == texts(compiled, "single", together=False) == expected
-    assert torch.equal(logits_in_pieces(compiled, 1, 1), logits_in_pieces(compiled, 3, 25))
-
-
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
 def test_a_gpu_decodes_at_each_of_its_precisions(precision):

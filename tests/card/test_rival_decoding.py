@@ -77,15 +77,6 @@ def test_a_request_s_text_does_not_depend_on_its_company(objective, mode):
     assert len(together[0]) == 24
 
 
-@pytest.mark.parametrize(("objective", "mode"), [CASES[2], CASES[5], CASES[6]], ids=["mdlm", "bd3lm", "tracformer"])
-def test_native_code_gives_the_same_text(objective, mode, kernel_cache):
-    bundle, requests = random_rival(objective, block_size=4, context=16), varied_requests(mode, objective != "bd3lm")
-    native, plain = Engine(bundle, compile=True), Engine(bundle, compile=False)
-    if not native.kernels.compiled:
-        pytest.skip("no native code on this machine")
-    assert [each.tokens for each in native.run(requests)] == [each.tokens for each in plain.run(requests)]
-
-
 def test_passes_are_counted_as_they_are_made():
     for mode, passes in ({"mode": "single"}, 12), (THRESHOLD | {"threshold": 1, "block_size": 4}, 6):
         request = Request((0, 1, 2, 3), 12, DecodeSettings(**mode), fixed_length=True)

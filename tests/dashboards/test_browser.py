@@ -80,8 +80,9 @@ def test_the_budget_a_click_and_a_reload(address, root, page):
     expect(legend.first).to_be_visible()
 
     def clicked():
-        box = page.locator(".scatterlayer .trace").last.locator(".point").first.bounding_box()
-        page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+        # While the chart is drawn again, the point has no place.
+        if box := page.locator(".scatterlayer .trace").last.locator(".point").first.bounding_box():
+            page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
         page.wait_for_timeout(500)
         return re.search(r"point=first%2F(\d+)", page.url)
 
@@ -128,11 +129,11 @@ def test_the_playground_generates_and_the_endpoint_page_sees_it(address, finishe
 def test_the_playground_fills_a_gap(address, compared, page):
     infiller = compared.workspace / "results/runs/five-tracformer/model"
     page.goto(f"{address}/playground?model_b={infiller}&tokens=5&temperature=0")
-    page.get_by_label("Text after the gap", exact=True).fill(MARKUP)
+    page.get_by_label("Text after the gap", exact=True).fill(after := '<b id="injected">')
     page.get_by_role("button", name="Generate").click()
     expect(page.get_by_text("cannot see the right side")).to_be_visible()
     expect(page.get_by_text("Tokens/pass")).to_have_count(1)
-    assert page.locator(".tokens").text_content() == card.load(infiller).infill(f"[[5]]{MARKUP}", temperature=0).text
+    assert page.locator(".tokens").text_content() == card.load(infiller).infill(f"[[5]]{after}", temperature=0).text
 
 
 def test_a_comparison_is_charted(address, page):

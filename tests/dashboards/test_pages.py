@@ -129,6 +129,8 @@ def test_the_advice_tells_noise_from_a_difference_and_says_when_the_baseline_win
         False,
     )
     assert "wins: trial 2" in recommend(trials, Rule(0.001)).baseline_note
+    trained_apart = replace(trials[2], outcome=replace(trials[2].decoded, model="other"))
+    assert "may win: trial 2" in recommend([*trials[:2], trained_apart], Rule(0.001)).baseline_note
     assert "ties: trial 1" in recommend([decoding(0, 2, 1), decoding(1, 2, noisy, baseline=True)], Rule()).baseline_note
 
 

@@ -12,10 +12,8 @@ from flows.comparing.experiment_file import SHIPPED, read_experiment, sized
 from flows.config import load_config
 from flows.workspace import Workspace
 from flows.workspace.runs import Run
-from tests.commands import call, result, serving
+from tests.commands import SHORT, SMOKE, call, result, serving
 from tests.models import real_text
-
-SMOKE = ["--preset", "smoke"]
 
 
 @pytest.fixture
@@ -28,7 +26,7 @@ def test_all_five_objectives_learn_on_equal_tokens(compared):
     assert list(standings) == ["card", "ar", "mdlm", "bd3lm", "tracformer"]
     assert [name for name, each in standings.items() if each["bound"]] == ["mdlm", "bd3lm"]
     for name, each in standings.items():
-        assert each["tokens"] == 40 * 4 * 128 and each["weights"] == pytest.approx(standings["ar"]["weights"], rel=0.1)
+        assert each["tokens"] == 40 * 16 * 32 and each["weights"] == pytest.approx(standings["ar"]["weights"], rel=0.1)
         scored = result("eval", each["run"], "sample", "--query", "0.25-0.75", "--workspace", compared.workspace)
         assert scored["bits_per_byte"] == pytest.approx(each["bits_per_byte"]) and scored["bound"] == each["bound"]
         assert scored["perplexity"] < 0.8 * 512 and scored["sees_right_side"] == (name in ("mdlm", "tracformer"))
@@ -53,9 +51,9 @@ def test_it_is_listed_shown_and_kept(compared, inside):
 def test_more_seeds_train_only_what_is_new_and_seconds_are_shared_as_asked(compared, tmp_path):
     workspace = shutil.copytree(compared.workspace, tmp_path / "moved")
     (file := tmp_path / "mine.yaml").write_text(
-        "contenders:\n  ar:\n  deep: {objective.name: ar, model: {layers: 12}}\n"
+        "contenders:\n  ar:\n  deep: {objective.name: ar, model: {layers: 4}}\n"
     )
-    words = ["compare", "sample", "--experiment", file, *SMOKE, "--workspace", workspace]
+    words = ["compare", "sample", "--experiment", file, *SHORT, "--workspace", workspace]
     first, more = (result(*words, "--name", "mine", *seeds)["rows"] for seeds in ([], ["--seeds", 2]))
     assert first[0]["run"] == "five-ar"
     for before, after in zip(first, more, strict=True):
@@ -110,10 +108,10 @@ def test_a_shipped_experiment_fits_the_default_preset(name):
 
 def test_a_rival_is_swept_and_promoted(compared, tmp_path):
     inside = ["--workspace", shutil.copytree(compared.workspace, tmp_path / "moved")]
-    study = result("sweep", "sample", "objective.name=bd3lm", *SMOKE, "--name", "blocks", *inside)
+    study = result("sweep", "sample", "objective.name=bd3lm", *SHORT, "sweep.head_share=0", "--name", "blocks", *inside)
     assert study["front"] and study["baselines"]
     result("promote", "blocks", "--allow-repetition", *inside)
-    assert result("generate", "best", "--max-tokens", 20, "decode.seed=1", *inside)["forwards"] <= 20
+    assert result("generate", "best", "--max-tokens", 12, "decode.seed=1", *inside)["forwards"] <= 12
 
 
 @pytest.mark.parametrize("name", ["mdlm", "bd3lm", "tracformer"])
@@ -138,8 +136,8 @@ def test_the_command_and_the_endpoint_fill_a_gap_as_python_does(compared, inside
             assert (reply.choices[0].text, reply.usage.completion_tokens) == (wanted.fills[0], 6)
             chunks = client.completions.create(model=f"five-{name}", stream=True, **asked)
             assert "".join(chunk.choices[0].text for chunk in chunks) == wanted.fills[0]
-            with pytest.raises(openai.BadRequestError, match="context of 128"):
-                client.completions.create(model=f"five-{name}", **asked | {"max_tokens": 127})
+            with pytest.raises(openai.BadRequestError, match="context of 32"):
+                client.completions.create(model=f"five-{name}", **asked | {"max_tokens": 31})
         with pytest.raises(openai.BadRequestError, match="mdlm or tracformer"):
             client.completions.create(model="five-card", **asked)
 

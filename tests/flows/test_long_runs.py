@@ -18,10 +18,21 @@ from safetensors.torch import load_file
 from card.models.bundle import Bundle
 from flows.workspace import Workspace
 from flows.workspace.runs import Run
-from tests.commands import AS_IN_A_TERMINAL, CARD, call, dvc, eventually, is_titled, result
+from tests.commands import (
+    AS_IN_A_TERMINAL,
+    CARD,
+    beyond_loopback,
+    call,
+    can_isolate,
+    dvc,
+    eventually,
+    is_titled,
+    isolated,
+    result,
+)
 from tests.models import real_text
 
-LONG = ["sample", "--preset", "smoke", "objective.recipe=paper", "model.context=32", "train.steps=500"]
+LONG = ["sample", "--preset", "smoke", "objective.recipe=paper", "model.context=32", "train.steps=250"]
 
 
 def weights(run):
@@ -76,7 +87,7 @@ def test_a_run_killed_again_and_again_ends_with_the_same_weights(workspace, unbr
     result("train", *LONG, "--name", "killed", "--workspace", workspace)
     assert weights(run) == weights(unbroken)
     steps = [progress.step for progress in run.metrics.read()]
-    assert (steps, steps[-1]) == (sorted(set(steps)), 500)
+    assert (steps, steps[-1]) == (sorted(set(steps)), 250)
     assert not [*run.checkpoints.files, *run.folder.glob(".*.partial")]
 
 
@@ -123,12 +134,18 @@ def test_a_teammate_reproduces_a_run_after_its_corpus_was_replaced_and_collected
 
 
 @pytest.mark.usefixtures("shared_ray")
-def test_two_ray_workers_match_one_under_ddp_and_fsdp(workspace):
+def test_two_ray_workers_match_one_under_ddp_and_fsdp_and_stay_on_loopback(workspace, tmp_path):
     words = ["train", "sample", "--preset", "smoke", "objective.recipe=paper", "train.steps=6", "train.batch_size=5"]
     words += ["train.precision=fp32", "--workspace", workspace]
+    command, trace = [*CARD, *words, "train.workers=2", "--name", "ddp"], tmp_path / "trace"
+    subprocess.run(isolated(command, trace) if can_isolate() else command, check=True)
+    assert not (can_isolate() and beyond_loopback(trace))
+    result(*words, "--name", "one")
     sharded = ["train.workers=2", "train.parallelism=fsdp", "train.recompute=true", "train.micro_batch=1"]
-    models = (result(*words, *own)["model"] for own in ([], ["train.workers=2"], sharded))
-    one, *others = (load_file(f"{model}/model.safetensors") for model in models)
+    result(*words, *sharded, "--name", "fsdp")
+    one, *others = (
+        load_file(Run(Workspace(workspace), name).model / "model.safetensors") for name in ("one", "ddp", "fsdp")
+    )
     torch.testing.assert_close(others, [one, one], atol=2e-3, rtol=0)
 
 

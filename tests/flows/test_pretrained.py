@@ -12,10 +12,9 @@ import card
 from card.models.linear import has_fbgemm
 from flows.workspace import Workspace
 from flows.workspace.studies import Study
-from tests.commands import call, fetch, result, serving
+from tests.commands import SMOKE, call, fetch, result, serving
 from tests.pretrained import VOCABULARY, edit_json, save_model, their_model
 
-SMOKE = ["--preset", "smoke"]
 HELLO = [{"role": "user", "content": "hello"}]
 
 
@@ -68,6 +67,7 @@ def test_mistakes_are_named(source, here, text_file, words, cause):
 class TestWithRay:
     @pytest.mark.skipif(not has_fbgemm(), reason="this CPU has no fbgemm")
     def test_it_is_adapted_swept_over_precisions_and_promoted(self, source, here, text_file):
+        edit_json(source / "config.json", max_position_embeddings=40)
         before = card.load(source).generate("def ", 30, seed=1, mode="single").text
         adapted = result("adapt", source, text_file, *SMOKE, "--name", "fast", *here)
         shutil.rmtree(source)

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,11 +13,8 @@ from flows.workspace.locks import locked
 from flows.workspace.registry import Registry
 from flows.workspace.runs import Run
 from flows.workspace.studies import Study
-from tests.commands import CARD, beyond_loopback, call, can_isolate, isolated, result, winner_of
+from tests.commands import SMOKE, beyond_loopback, call, can_isolate, isolated, result, winner_of
 from tests.models import real_text
-
-SMOKE = ["--preset", "smoke"]
-QUICK = [*SMOKE, "sweep.training_trials=1", "sweep.trials=2", "sweep.head_share=0"]
 
 
 def best(workspace):
@@ -54,11 +52,6 @@ def test_a_run_leaves_the_users_home_alone(finished_run):
 class TestNetwork:
     def test_a_run_touches_nothing_beyond_loopback(self, finished_run):
         assert beyond_loopback(finished_run.trace) == []
-
-    def test_nor_do_several_workers(self, workspace, tmp_path):
-        command = [*CARD, "train", "sample", *SMOKE, "train.workers=2", "train.steps=2", "--workspace", workspace]
-        subprocess.run(isolated(command, tmp_path / "trace"), check=True)
-        assert beyond_loopback(tmp_path / "trace") == []
 
     @pytest.mark.parametrize(("command", "path"), [("serve", "/health"), ("dashboard", "/_stcore/health")])
     def test_nor_does_a_server(self, workspace, tmp_path, command, path):
@@ -128,19 +121,21 @@ def test_promote_follows_the_budget_and_the_model_stands_alone(workspace, tmp_pa
 
 @pytest.mark.usefixtures("shared_ray")
 class TestWithRay:
-    def test_best_is_replaced_only_by_a_better_model_of_its_corpus(self, workspace, tmp_path):
-        here, before = ["--workspace", workspace], best(workspace)
-        status, out, _ = call("run", "sample", *QUICK, "train.steps=3", "--name", "worse", *here)
-        assert (status, best(workspace)) == (0, before)
-        assert "it is better" in out
-        assert "card promote worse" in out
+    def test_best_is_replaced_only_by_a_better_model_of_its_corpus(self, workspace):
+        again = ["run", "sample", *SMOKE, "--name", "first", "--workspace", workspace]
+        registry, chosen = Registry(Workspace(workspace)), best(workspace)
+        own = registry.current("best")
+        worse = registry.store(chosen, {"mode": "threshold", "max_steps": 1})
+        registry.point("best", replace(own, model=worse.name, corpus_hash="another"))
+        assert (result(*again)["promoted"], best(workspace)) == (False, worse)
+        registry.point("best", replace(own, model=worse.name))
+        assert (result(*again)["promoted"], best(workspace)) == (True, chosen)
 
-        (other := tmp_path / "other.txt").write_text("\n".join(f"line {n}" for n in range(9000)))
-        assert result("run", other, *QUICK, "model.context=16", *here)["promoted"] is False
-        assert best(workspace) == before
-
-        better = result("run", "sample", *QUICK, "train.steps=150", *here)
-        assert best(workspace) == Path(better["model"]) != before
+        longer = result("train", "sample", *SMOKE, "train.steps=150", "--workspace", workspace)["model"]
+        better = registry.store(Path(longer), {"mode": "single"})
+        registry.point("best", replace(own, model=better.name))
+        status, out, _ = call(*again)
+        assert (status, best(workspace), "it is better" in out, "card promote first" in out) == (0, better, True, True)
 
     def test_a_name_continues_its_own_plan_only(self, workspace):
         words = ["train", "sample", *SMOKE, "--name", "mine", "--workspace", workspace]
@@ -152,10 +147,10 @@ class TestWithRay:
         with locked(workspace / "results/runs/mine"):
             assert "in use by process" in call(*words)[2]
 
-    def test_adapt_and_sweep_take_a_model_from_another_corpus(self, workspace, tmp_path):
+    def test_adapt_and_sweep_take_a_model_from_another_corpus(self, workspace, short_model, tmp_path):
         (other := tmp_path / "other.txt").write_text(real_text(200_000)[120_000:])
         adapted = result("adapt", "first-ar", other, *SMOKE, "--workspace", workspace)
         assert adapted["tokens_per_forward"] > 1
         assert json.loads(Path(adapted["model"], "config.json").read_text())["draft_head"]
-        swept = result("sweep", other, "--model", adapted["run"], *SMOKE, "--workspace", workspace)
+        swept = result("sweep", other, "--model", short_model, *SMOKE, "--trials", 2, "--workspace", workspace)
         assert swept["trials"] == 2

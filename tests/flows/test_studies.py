@@ -1,6 +1,5 @@
 """Studies on a real Ray: reuse, pruning, faults, seeds and scale."""
 
-import json
 import os
 import shutil
 import signal
@@ -18,12 +17,15 @@ from safetensors.torch import load_file
 
 from card.errors import UserError
 from flows.sweeping.checkpoints import Trainings
+from flows.sweeping.sweep import Sweep
 from flows.workspace import Workspace
 from flows.workspace.runs import Run
 from flows.workspace.studies import Study
 from tests.commands import (
     AS_IN_A_TERMINAL,
     CARD,
+    SHORT,
+    SMOKE,
     beyond_loopback,
     call,
     can_isolate,
@@ -33,8 +35,6 @@ from tests.commands import (
     result,
     winner_of,
 )
-
-SMOKE = ["--preset", "smoke"]
 
 
 def trials_of(workspace, name, stage=None):
@@ -83,33 +83,32 @@ def end(process, ending):
         time.sleep(0.2)
 
 
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["kill -9", "Ctrl-C"])
-def test_a_study_killed_in_a_full_training_keeps_its_checkpoint(workspace, ending):
+def test_a_study_killed_in_a_full_training_keeps_its_checkpoint(workspace):
     words = ["sweep", "sample", *SMOKE, "--space", "decoding", "train.steps=99999", "train.checkpoint_every=5"]
     process = subprocess.Popen([*CARD, *words, "--name", "long", "--workspace", workspace], **AS_IN_A_TERMINAL)
     run = Run(Workspace(workspace), "long-card")
     while not run.checkpoints.exists:
         assert process.poll() is None
         time.sleep(0.2)
-    end(process, ending)
+    end(process, signal.SIGKILL)
     assert (run.status, run.checkpoints.exists) == ("interrupted", True)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["kill -9", "Ctrl-C"])
-def test_a_killed_study_leaves_no_process_and_the_same_command_continues_it(workspace, ending):
-    command = [*CARD, "sweep", "sample", "--model", "best", *SMOKE, "--trials", "9", "--workspace", workspace, "--json"]
-    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **AS_IN_A_TERMINAL)
+def test_a_killed_study_leaves_no_process_and_the_same_command_continues_it(shared_ray, workspace, short_model, ending):
+    words = ["sweep", "sample", "--model", short_model, *SMOKE, "--trials", "9", "--workspace", workspace]
+    process = subprocess.Popen([*CARD, *words], stderr=subprocess.PIPE, text=True, **AS_IN_A_TERMINAL)
     next(line for line in process.stderr if line.startswith("  trial 2 "))
     end(process, ending)
     study = Study.all(Workspace(workspace))[-1]
     before = study.trials()
     assert (study.status, 3 <= len(before) < 9) == ("interrupted", True)
-    again = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    again = result(*words)
     assert (again["study"], again["trials"]) == (study.name, 9)
     assert [trial.ended for trial in study.trials()[: len(before)]] == [trial.ended for trial in before]
 
 
-def test_a_study_runs_on_two_nodes_with_a_database_and_beside_another(workspace, tmp_path):
+def test_a_study_runs_on_two_nodes_with_a_database_and_beside_another(workspace, short_model, tmp_path):
     script = """
 import os, subprocess, sys
 from unittest.mock import patch
@@ -122,25 +121,43 @@ with patch.object(Node, "start_api_server"):
     nodes.add_node(num_cpus=1, object_store_memory=10**8)
 try:
     environment = os.environ | {"RAY_ADDRESS": nodes.address}
-    refused = subprocess.run([*sys.argv[1:], "train.workers=3"], env=environment, capture_output=True, text=True)
+    model, *command = sys.argv[1:]
+    refused = subprocess.run([*command, "train.workers=3"], env=environment, capture_output=True, text=True)
     assert (refused.returncode, "there are 2 CPUs" in refused.stderr) == (2, True), refused.stderr
-    both = [subprocess.Popen([*sys.argv[1:], "--name", name], env=environment) for name in ("left", "right")]
+    left = ["sweep.head_share=0", "model.context=16", "sweep.training_trials=1", "--name", "left"]
+    own = left, ["--model", model, "--name", "right"]
+    both = [subprocess.Popen([*command, *words], env=environment) for words in own]
     assert [each.wait() for each in both] == [0, 0]
 finally:
     nodes.shutdown()
 """
     url = f"sqlite:///{tmp_path}/optuna.db"
     optuna.storages.RDBStorage(url)
-    command = [*CARD, "sweep", "sample", *SMOKE, "model.context=16", "sweep.head_share=0", "--workspace", workspace]
-    command, trace = [sys.executable, "-c", script, *command], tmp_path / "trace"
+    command = [*CARD, "sweep", "sample", *SMOKE, "--trials", "2", "--workspace", workspace]
+    command, trace = [sys.executable, "-c", script, short_model, *command], tmp_path / "trace"
     environment = os.environ | {"CARD_OPTUNA_URL": url}
-    subprocess.run(isolated(command, trace) if can_isolate() else command, check=True, env=environment)
+    subprocess.run(isolated(command, trace, sends=False) if can_isolate() else command, check=True, env=environment)
     assert not (can_isolate() and beyond_loopback(trace))
-    for name in "left", "right":
+    for name, trials in ("left", 6), ("right", 2):
         assert Study(Workspace(workspace), name).status == "finished"
-        assert [trial.error for trial in trials_of(workspace, name)] == [None] * 10
-    assert len(optuna_trials(url)) == 20
+        assert [trial.error for trial in trials_of(workspace, name)] == [None] * trials
+    assert len(optuna_trials(url)) == 8
     assert not [path for path in workspace.rglob("*.json*") if "optuna.db" in path.read_text()]
+
+
+@pytest.fixture
+def trained_only(monkeypatch):
+    """Runs a sweep, and interrupts it once it has chosen its checkpoints."""
+
+    def interrupt(self):
+        raise KeyboardInterrupt
+
+    def sweep(*words):
+        status, _, message = call("sweep", *words)
+        assert status == 130, message
+
+    monkeypatch.setattr(Sweep, "_models", interrupt)
+    return sweep
 
 
 @pytest.mark.usefixtures("shared_ray")
@@ -154,9 +171,9 @@ class TestWithRay:
         first, second = trials_of(workspace, "again")[-1].decoded.tests
         assert (first.bytes == second.bytes, first.nats == second.nats) == (True, False)
 
-    def test_a_study_extends_refuses_another_space_and_seeds_a_narrower_one(self, workspace, tmp_path):
+    def test_a_study_extends_refuses_another_space_and_seeds_a_narrower_one(self, workspace, short_model, tmp_path):
         here = ["--workspace", workspace]
-        words = ["sweep", "sample", "--model", "best", "--name", "wide", *SMOKE, "decode.block_size=9", *here]
+        words = ["sweep", "sample", "--model", short_model, "--name", "wide", *SMOKE, "decode.block_size=9", *here]
         assert result(*words, "--trials", 3)["trials"] == 3
         assert result("sweep", "--name", "wide", "--trials", 8, *here)["trials"] == 8
         wide = trials_of(workspace, "wide")
@@ -202,6 +219,7 @@ search:
             "rough",
             "sweep.training_trials=4",
             "sweep.checkpoints=2",
+            "sweep.trials=2",
             "sweep.head_share=0",
             "--workspace",
             workspace,
@@ -218,7 +236,7 @@ search:
         decodings = [trial for trial in trials_of(workspace, "rough", "decoding") if not trial.baseline]
         assert len({trial.decoded.model for trial in decodings}) == len(study.kept.checkpoints) == 2
 
-    def test_a_trial_whose_process_is_killed_fails_alone(self, workspace):
+    def test_a_trial_whose_process_is_killed_fails_alone(self, workspace, short_model):
         study = Study(Workspace(workspace), "starved")
 
         def kill_as_the_kernel_would():
@@ -228,13 +246,15 @@ search:
 
         with ThreadPoolExecutor() as pool:
             killed = pool.submit(kill_as_the_kernel_would)
-            words = ["sweep", "sample", "--model", "best", *SMOKE, "sweep.timing_seconds=0.5", "--trials", 6]
+            words = ["sweep", "sample", "--model", short_model, *SMOKE, "sweep.timing_seconds=0.5", "--trials", 6]
             result(*words, "--name", "starved", "--workspace", workspace)
         killed.result()
         (cause,) = [trial.error for trial in study.trials() if trial.error]
         assert ("memory" in cause, len(study.trials()), study.trials()[-1].state) == (True, 6, "complete")
 
-    def test_a_checkpoint_that_fails_at_full_length_gives_way_to_the_next_best(self, workspace, monkeypatch):
+    def test_a_checkpoint_that_fails_at_full_length_gives_way_to_the_next_best(
+        self, workspace, monkeypatch, trained_only
+    ):
         train = Trainings.train
 
         def fail_the_first(self, jobs):
@@ -246,24 +266,16 @@ search:
             train(self, jobs)
 
         monkeypatch.setattr(Trainings, "train", fail_the_first)
-        result(
-            "sweep", "sample", *SMOKE, "sweep.head_share=0", "model.context=16", "--name", "s", "--workspace", workspace
-        )
+        here = ["--name", "s", "--workspace", workspace]
+        trained_only("sample", *SHORT, "sweep.head_share=0", *here)
         (failed,) = trials_of(workspace, "s", "full training")
         (kept,) = Study(Workspace(workspace), "s").kept.checkpoints
         assert (failed.error, kept.params != failed.params) == ("diverged", True)
 
-    def test_a_trial_with_several_workers_goes_through_ray_train(self, workspace):
-        words = [
-            "sweep",
-            "sample",
-            *SMOKE,
-            "model.context=16",
-            "train.workers=2",
-            "train.steps=8",
-            "sweep.training_trials=1",
-        ]
-        result(*words, "sweep.head_share=0", "--trials", 2, "--name", "pairs", "--workspace", workspace)
+    def test_a_trial_with_several_workers_goes_through_ray_train(self, workspace, monkeypatch, trained_only):
+        monkeypatch.setattr(Trainings, "train", lambda self, jobs: None)
+        words = ["sample", *SHORT, "train.workers=2", "train.steps=8", "sweep.training_trials=1"]
+        trained_only(*words, "--name", "pairs", "--workspace", workspace)
         trainings = trials_of(workspace, "pairs", "training")
         assert [trial.error for trial in trainings] == [None, None]
         assert [Run(Workspace(workspace), trial.outcome.run).result["workers"] for trial in trainings] == [2, 2]

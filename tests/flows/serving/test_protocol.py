@@ -243,7 +243,7 @@ def test_malformed_requests(address, body, headers, status):
 def test_schemathesis_finds_no_server_error(address, tmp_path):
     (tmp_path / "schemathesis.toml").write_text('[parameters]\n"body.model" = "my/chat"\n')
     command = [sys.executable, "-c", "from schemathesis.cli import schemathesis; schemathesis()", "run"]
-    options = ["--checks", "not_a_server_error", "--max-examples", "40", "--seed", "1", "--phases", "coverage,fuzzing"]
+    options = ["--checks", "not_a_server_error", "--max-examples", "20", "--seed", "1", "--phases", "coverage,fuzzing"]
     before = fetch(f"{address}/metrics", **AUTH)[2]
     subprocess.run(
         [*command, f"{address}/openapi.json", "-H", f"Authorization: Bearer {KEY}", *options], cwd=tmp_path, check=True

@@ -22,7 +22,7 @@ async def outcome_of(session, address, number):
     body = {
         "model": "best",
         "prompt": "a" * (number % 50),
-        "max_tokens": 48,
+        "max_tokens": 12,
         "temperature": 0,
         "stream": number % 2 > 0,
     }
@@ -108,4 +108,4 @@ finally:
     nodes.shutdown()
 """
     command = [sys.executable, "-c", script, tmp_path / "serve.yaml"]
-    subprocess.run(isolated(command, tmp_path / "trace") if can_isolate() else command, check=True, cwd=ROOT)
+    subprocess.run(isolated(command) if can_isolate() else command, check=True, cwd=ROOT)
