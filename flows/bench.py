@@ -6,8 +6,9 @@ from typing import Any
 
 from card.data.bulk import Tokens
 from card.language_model import LanguageModel
-from card.metrics.speed import Contender, Speed, Workload, measure
+from card.metrics.speed import LEAST_ROUNDS, Contender, Speed, Workload, measure
 from card.objectives import OBJECTIVES
+from flows.console import say
 
 _PROMPTS, _SCORED_TOKENS, _AFFORDABLE_PASSES = 256, 16_384, 32
 
@@ -16,7 +17,11 @@ def speeds(
     model: LanguageModel, tokens: Tokens, decode: dict[str, Any], modes: list[str], seconds: float, batch_size: int
 ) -> list[Speed]:
     """On prompts cut from `tokens`, against the first of `modes`."""
+    if not (kernels := model.engine.kernels).compiled and model.config.decode.get("compile") is not False:
+        say("Readying the decoder. The first time on a machine, it may compile for a minute or two.")
+    kernels.compile()
     workload = Workload.of(tokens, model.tokenizer, model.config.architecture.context, _PROMPTS)
+    say(f"Timing for {seconds:g} s, or for {LEAST_ROUNDS} rounds of {workload.max_tokens} tokens if that is longer.")
     contenders = [Contender(model.engine, model.settings(**decode | {"mode": mode}), workload) for mode in modes]
     return measure(contenders, seconds, batch_size)
 
@@ -38,4 +43,5 @@ def bench(
     scored_tokens = _SCORED_TOKENS // max(1, min(shape.attention_block, shape.context) // _AFFORDABLE_PASSES)
     modes = list(dict.fromkeys(["single", *OBJECTIVES[model.config.objective].modes]))
     timed = zip(modes, speeds(model, tokens, decode, modes, seconds, batch_size), strict=True)
+    say("Scoring each mode.")
     return [{"mode": mode, **quality(mode), **asdict(speed)} for mode, speed in timed]

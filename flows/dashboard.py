@@ -3,6 +3,7 @@
 import gc
 import os
 import re
+from contextlib import suppress
 from importlib import import_module
 from importlib.resources import files
 from unittest.mock import patch
@@ -57,5 +58,6 @@ def show_dashboard(workspace: Workspace, host: str, port: int, base_path: str, e
     }
     app = streamlit.App(str(files(_PACKAGE) / "app.py"), middleware=[Middleware(Gate, password)])
     # To judge a WebSocket from a foreign origin, Streamlit would ask the internet for this machine's addresses.
-    with patch.multiple(net_util, get_external_ip=lambda: None, get_internal_ip=lambda: None):
+    offline = patch.multiple(net_util, get_external_ip=lambda: None, get_internal_ip=lambda: None)
+    with offline, suppress(KeyboardInterrupt):
         app.run(config=options)

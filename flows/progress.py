@@ -35,14 +35,15 @@ def progress_bars(runs: Sequence[Run]) -> Iterator[None]:
 def _follow(run: Run, done: threading.Event) -> None:
     interval = _POLL_SECONDS if sys.stderr.isatty() else _LOG_SECONDS
     layout = "{desc} {percentage:3.0f}%|{bar:16}| {postfix[0]}"
-    text = ["starting"]
+    text = ["starting; a long run first compiles, for a minute or two"]
     with tqdm(desc=run.name, total=1.0, bar_format=layout, postfix=text, mininterval=interval, miniters=0) as bar:
         while True:
             over = done.wait(_POLL_SECONDS) or run.result is not None
             if progress := run.metrics.latest():
                 left = _seconds_left(progress, run.plan.settings.train.max_seconds or 0)
                 rate, clock = progress.tokens / progress.seconds, tqdm.format_interval(left)
-                text[0] = f"step {progress.step}, loss {progress.loss:.3f}, {rate:,.0f} tokens/s, {clock} left"
+                state = f"{clock} left" if progress.step != progress.steps else "done" if over else "scoring"
+                text[0] = f"step {progress.step}, loss {progress.loss:.3f}, {rate:,.0f} tokens/s, {state}"
                 bar.n = progress.seconds / (progress.seconds + left)
                 bar.update(0)
             if over:

@@ -16,7 +16,7 @@ from card.decoding.request import Request
 from card.settings import DecodeSettings
 
 Prompt = tuple[int, ...]
-_LEAST_ROUNDS = 5
+LEAST_ROUNDS = 5
 _STRIDE = 1_000_039
 
 
@@ -81,7 +81,7 @@ def measure(contenders: Sequence[Contender], seconds: float, batch_size: int = 1
     rounds = (range(first, first + batch_size) for first in count(0, batch_size))
     with devices.alone(contenders[0].engine.kernels.device):
         _play(contenders, rounds, seconds / 5, least_rounds=1)
-        tallies = _play(contenders, rounds, seconds, _LEAST_ROUNDS)
+        tallies = _play(contenders, rounds, seconds, LEAST_ROUNDS)
     return [_speed(tally, tallies[0], batch_size) for tally in tallies]
 
 

@@ -48,10 +48,14 @@ def list_all(args: Namespace) -> Report:
             for alias, entries in Registry(workspace).history().items()
         ],
     }
-    tables = [table([key for key in rows[0] if key != "bound"], map(_cells, rows)) for rows in found.values() if rows]
+    tables = [table(_headers(rows[0]), map(_cells, rows)) for rows in found.values() if rows]
     return Report(
         dict(found), "\n\n".join(tables) or f"{workspace.root} is empty. Start with: {next_command(args, 'run')}"
     )
+
+
+def _headers(row: dict[str, Any]) -> list[str]:
+    return ["test bits/byte" if key == "bits_per_byte" else key for key in row if key != "bound"]
 
 
 def _cells(row: dict[str, Any]) -> list[object]:

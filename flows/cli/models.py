@@ -110,7 +110,6 @@ def bench(args: Namespace) -> Report:
         say("This workspace does not know the model's corpus, so prompts come from the default text. See --prompts.")
     tokens = held_out_tokens(workspace, [] if text is None else [text], config, model.tokenizer)
     kernels, decode = model.engine.kernels, config.given_in("decode")
-    kernels.compile()
     rows = flows.bench.bench(model, tokens, decode, args.seconds, args.batch_size)
     headers = [
         "mode",

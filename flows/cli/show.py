@@ -16,7 +16,7 @@ from flows.workspace.registry import Promotion, Registry
 from flows.workspace.runs import Run
 from flows.workspace.studies import Study
 from sweeps.selection import Rule
-from sweeps.trial import DECODING, TRAINING, Trial
+from sweeps.trial import DECODING, TRAINING, Trial, label_of
 
 _LISTED = 200
 
@@ -69,10 +69,13 @@ def _study(study: Study, trials: list[Trial]) -> Report:
     for stage, goals in found.items():
         if goals:
             keys = list(next(iter(goals.values())))
-            rows = [[key, *(f"{shares.get(key, 0):.0%}" for shares in goals.values())] for key in keys]
+            rows = [[label_of(key) or key, *(f"{shares.get(key, 0):.0%}" for shares in goals.values())] for key in keys]
             paragraphs.append(table([f"importance in {stage}", *goals], rows, 1))
-    if not any(found.values()):
-        paragraphs.append("Importances need four or more finished trials of a stage that differ in a searched setting.")
+    paragraphs.append(
+        "With only a dozen trials in a stage, its importances are a rough guide."
+        if any(found.values())
+        else "Importances need four or more finished trials of a stage that differ in a searched setting."
+    )
     if failed := [[trial.number, trial.label, trial.error] for trial in trials if trial.error]:
         paragraphs.append(table(["failed", "settings", "cause"], failed))
     paragraphs += [f"The study failed: {study.error}"] if study.error else []

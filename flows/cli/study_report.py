@@ -6,6 +6,7 @@ from typing import Any
 
 from flows.cli.report import Report, printable, table
 from flows.export import figures
+from flows.reports.recommendation import recipe_note
 from flows.workspace.studies import Study
 from sweeps import selection
 from sweeps.comparison import held_out_difference
@@ -35,6 +36,8 @@ def study_report(study: Study, trials: Sequence[Trial]) -> Report:
     unfinished = f" It is {fields['status']}." * (fields["status"] != "finished")
     paragraphs = [f"Study {study.name}: {len(trials)} trials{ends}.{unfinished}"]
     paragraphs += [_front_table(trials, hardware) for hardware in selection.hardware_of(trials)]
+    if front and (trained := front[0].decoded.trained):
+        paragraphs.append(f"The best trial was trained as {recipe_note(trained)}.")
     if front and baselines:
         gap = held_out_difference(front[0].decoded, baselines[0].decoded)
         fields["gap_to_baseline"] = gap.change
@@ -52,7 +55,8 @@ def _front_table(trials: Sequence[Trial], hardware: str) -> str:
     references = [t for t in timed if (t.baseline or t.decoded.decode["mode"] != "threshold") and t not in front]
     rows = [*(_row(trial, "front", best) for trial in front), *(_row(trial, "", best) for trial in references)]
     caption = (
-        f"{hardware}; batch size {best.decoded.timing.batch_size}, temperature 1; bits/byte on the validation split."
+        f"{hardware}; batch size {best.decoded.timing.batch_size}, temperature 1; "
+        "bits/byte on samples of the validation and the test split."
     )
     return f"{table(_HEADERS, rows, 3)}\n{caption}"
 

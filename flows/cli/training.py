@@ -61,12 +61,11 @@ def adapt(args: Namespace) -> Report:
     from flows.bench import speeds
 
     model = LanguageModel(run.model, compile=settings.decode.compile, precision=config.given.get("decode.precision"))
-    model.engine.kernels.compile()
     tokens = corpus.tokens("test", model.tokenizer)
     _, exact = speeds(model, tokens, config.given_in("decode"), ["single", "exact"], _BENCH_SECONDS, batch_size=1)
     fields = _fields(run) | {key: getattr(exact, key) for key in ("tokens_per_forward", "speedup", "acceptance")}
     speed = f"{exact.tokens_per_forward:.2f} tokens a forward, {exact.speedup:.2f}× one-token decoding"
-    return Report(fields, f"{_summary(fields)}; {speed}.\nNext: {next_command(args, 'generate', run.name)}")
+    return Report(fields, f"{_summary(fields)}; {speed}.\nNext: {next_command(args, 'serve', run.name)}")
 
 
 def reproduce(args: Namespace) -> Report:

@@ -12,7 +12,7 @@ from flows.reports.recommendation import conditions, is_provisional, recommend, 
 from flows.reports.trade_off import Landscape, chart
 from flows.workspace.registry import Registry
 from flows.workspace.studies import Study
-from sweeps.selection import Rule
+from sweeps.selection import Rule, comparable
 from sweeps.trial import Trial
 
 
@@ -32,6 +32,8 @@ def write_page(study: Study, trials: list[Trial], rule: Rule, path: Path) -> Non
     figure = chart(own, chosen, rule.limit(trials), promoted).update_layout(
         template="none", paper_bgcolor="rgba(0,0,0,0)", plot_bgcolor="rgba(0,0,0,0)", xaxis=grid, yaxis=grid
     )
+    one_token = [trial for trial in comparable(trials) if trial.decoded.decode["mode"] == "single"]
+    listed = *own.front, *filter(None, [chosen]), *one_token, *own.baselines
     template = jinja2.Template((files(__package__) / "page.html").read_text("utf-8"), autoescape=True)
     page = template.render(
         study=study,
@@ -41,7 +43,7 @@ def write_page(study: Study, trials: list[Trial], rule: Rule, path: Path) -> Non
             full_html=False, config={"displaylogo": False, "modeBarButtonsToRemove": ["sendChartToCloud"]}
         ),
         conditions=conditions(study, own.front[0]),
-        trials={trial.number: trial for trial in (*own.front, *filter(None, [chosen]), *own.baselines)}.values(),
+        trials={trial.number: trial for trial in listed}.values(),
         chosen=chosen,
         command=f"card promote {study.name} --budget {100 * rule.budget:g}%",
     )

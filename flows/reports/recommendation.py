@@ -7,7 +7,7 @@ from flows.workspace.studies import Study
 from sweeps import selection
 from sweeps.comparison import Difference, held_out_difference, speed_difference
 from sweeps.selection import Rule
-from sweeps.trial import Trial
+from sweeps.trial import Params, Trial, label
 
 _NAMED_TIES = 3
 _VERDICTS = {
@@ -50,9 +50,10 @@ def _against_baseline(trials: Sequence[Trial], rule: Rule, chosen: Trial) -> tup
     first = next(iter(replace(rule, any_objective=True).candidates(trials)), chosen)
     rival = first if first.baseline else max(baselines, key=lambda trial: trial.decoded.bytes_per_second)
     faster = _sign(speed_difference(rival.decoded, chosen.decoded))
-    better = -_sign(held_out_difference(rival.decoded, chosen.decoded))
+    better = -_sign(quality := held_out_difference(rival.decoded, chosen.decoded))
     wins = max(faster, better) > 0 and (first.baseline or min(faster, better) == 0)
-    outcome = "wins" if wins else "ties" if faster == better == 0 else "is not chosen"
+    victory = "wins" if faster > 0 or quality.confirmed else "may win"
+    outcome = victory if wins else "ties" if faster == better == 0 else "is not chosen"
     return wins, (
         f"The autoregressive baseline, an ordinary language model, {outcome}: trial {rival.number} ({rival.label}) has "
         f"{_speed(rival, chosen, f'trial {chosen.number}')}, {_cost(rival, chosen)}."
@@ -65,11 +66,17 @@ def tie_note(ties: Sequence[Trial]) -> str:
     return f" It is tied with {named}{more}." if ties else ""
 
 
+def recipe_note(trained: Params) -> str:
+    plain = trained.get("objective.recipe") == "branch"
+    return label(trained) + ", our recipe, which has no λ, p or β" * plain
+
+
 def conditions(study: Study, trial: Trial) -> str:
     timing = trial.decoded.timing
+    trained = f" Trained as {recipe_note(trial.decoded.trained)}." if trial.decoded.trained else ""
     return (
-        f"Quality on the validation split of {study.plan.corpus_label}. "
-        f"Speed at batch size {timing.batch_size} and temperature 1, on {timing.hardware}."
+        f"Quality on a sample of the validation split of {study.plan.corpus_label}. "
+        f"Speed at batch size {timing.batch_size} and temperature 1, on {timing.hardware}.{trained}"
     )
 
 

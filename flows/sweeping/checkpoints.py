@@ -44,9 +44,10 @@ class Trainings:
             steps = counted_steps(settings.train, settings.model.context, counts["train"]) or 0
             tokens = steps * settings.train.batch_size * settings.model.context
         else:
-            say(f"Training {pacer.role} first. Its tokens become every other run's budget.")
             trainings = cls(study, plan)
-            trainings.train([job := trainings.job(pacer.role, paced[1])])
+            if not (job := trainings.job(pacer.role, paced[1]))[0].complete:
+                say(f"Training {pacer.role} first. Its tokens become every other run's budget.")
+            trainings.train([job])
             tokens = job[0].finished_result["tokens"]
         shared = replace(plan, settings=settings.with_budget(tokens=tokens))
         return cls(study, shared, paced if settings.train.max_seconds else None)

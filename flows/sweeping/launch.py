@@ -78,7 +78,8 @@ def launch(workspace: Workspace, request: SweepRequest) -> tuple[Study, Corpus]:
     study = Study(workspace, name)
     if study.exists:
         study.require_same(plan)
-    say(f"{'Continuing the study' if study.exists else 'Study'} {name}, on the corpus {corpus.label}.")
+    opening = f"Continuing the study {name} after {study.trial_count} trial(s)" if study.exists else f"Study {name}"
+    say(f"{opening}, on the corpus {corpus.label}.")
     with cluster.connected(None if workers == 1 else workers):
         cluster.Capacity.of_cluster().for_trials(settings.sweep, workers)
         from flows.sweeping.sweep import Sweep
