@@ -3,7 +3,7 @@
 import argparse
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -35,7 +35,7 @@ def report(name: str, size: str, call: Call) -> None:
 
 def lasting_draw(model: LanguageModel, prompt: str) -> dict[str, Any]:
     """Sampling settings under which no end token cuts the text short, so that every token asked for is delivered."""
-    draws = ({"temperature": 1.0, "seed": seed} for seed in range(1000))
+    draws: Iterator[dict[str, Any]] = ({"temperature": 1.0, "seed": seed} for seed in range(1000))
     return next(each for each in draws if model.generate(prompt, _TOKENS * _LARGER, **each).tokens == _TOKENS * _LARGER)
 
 

@@ -63,7 +63,8 @@ def mauve(pairs: Pairs, judge: str) -> float:
         found = library.compute_mauve(
             p_text=pairs[1], q_text=pairs[0], featurize_model_name=judge, device_id=device, batch_size=8
         )
-    return float(found.mauve)
+    # Its area under a curve can pass 1 by a rounding error.
+    return min(1.0, float(found.mauve))
 
 
 @contextmanager

@@ -31,7 +31,8 @@ def test_all_five_objectives_learn_on_equal_tokens(compared):
         assert scored["bits_per_byte"] == pytest.approx(each["bits_per_byte"]) and scored["bound"] == each["bound"]
         assert scored["perplexity"] < 0.8 * 512 and scored["sees_right_side"] == (name in ("mdlm", "tracformer"))
         assert len(each["texts"]) == len(each["queries"]) == 1
-    assert standings["bd3lm"]["activation_bytes"] > 1.5 * standings["mdlm"]["activation_bytes"]
+    # With two blocks in a window, BD3LM reads half as many rows again, and has as many logits.
+    assert standings["bd3lm"]["activation_bytes"] > 1.3 * standings["mdlm"]["activation_bytes"]
     modes = {(each["contender"], each["decode"]["mode"]) for each in compared.result["decoders"]}
     assert modes == {
         *((name, "single") for name in standings),
