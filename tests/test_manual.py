@@ -41,7 +41,7 @@ def test_the_python_of_the_decoding_page(workspace, monkeypatch, capsys):
 
 @pytest.mark.usefixtures("shared_ray")
 def test_the_three_jobs(tmp_path, monkeypatch, capsys):
-    """At the smallest preset, and with a tiny model in the place of the published one."""
+    """At the smallest preset, with fewer trials, and with a tiny model in the place of the published one."""
     monkeypatch.chdir(tmp_path)
     records = ({"customer": start % 97, "body": real_text()[start : start + 600]} for start in range(0, 120_000, 600))
     Path("tickets.jsonl").write_text("\n".join(map(json.dumps, records)))
@@ -59,7 +59,7 @@ def test_the_three_jobs(tmp_path, monkeypatch, capsys):
         else:
             starts = words[0] in ("prepare", "adapt") or words[:2] == ["sweep", "tickets"]
             quick = SHORT * starts + ["decode.compile=false"] * (words[0] == "bench")
-            status, _, message = call(*words, *quick)
+            status, _, message = call(*words, *quick, *["--trials", 10] * ("--trials" in words))
             assert status == 0, message
     searched = Path("trials.csv").read_text().partition("\n")[0]
     assert all(name in searched for name in ("tail_factor", "decay", "smoothing", "threshold"))

@@ -1,5 +1,6 @@
 """Compiles decoding graphs with AOTInductor. `native.py` runs it, with their `Build`s on standard input."""
 
+import gc
 import pickle
 import sys
 from collections.abc import Sequence
@@ -105,6 +106,8 @@ def compile_graph(build: Build) -> None:
 
 
 if __name__ == "__main__":
+    # The compiler makes millions of objects that last, and Python would search them for cycles again and again.
+    gc.set_threshold(200_000)
     with torch.no_grad():
         for each in pickle.load(sys.stdin.buffer):
             compile_graph(each)
