@@ -8,11 +8,11 @@ import jinja2
 from card.errors import UserError
 from card.records import staged
 from flows.reports import style
-from flows.reports.recommendation import conditions, is_provisional, recommend, tie_note
+from flows.reports.recommendation import conditions, is_provisional, one_token_trials, recommend, tie_note
 from flows.reports.trade_off import Landscape, chart
 from flows.workspace.registry import Registry
 from flows.workspace.studies import Study
-from sweeps.selection import Rule, comparable
+from sweeps.selection import Rule
 from sweeps.trial import Trial
 
 
@@ -32,8 +32,7 @@ def write_page(study: Study, trials: list[Trial], rule: Rule, path: Path) -> Non
     figure = chart(own, chosen, rule.limit(trials), promoted).update_layout(
         template="none", paper_bgcolor="rgba(0,0,0,0)", plot_bgcolor="rgba(0,0,0,0)", xaxis=grid, yaxis=grid
     )
-    one_token = [trial for trial in comparable(trials) if trial.decoded.decode["mode"] == "single"]
-    listed = *own.front, *filter(None, [chosen]), *one_token, *own.baselines
+    listed = *own.front, *filter(None, [chosen]), *one_token_trials(trials), *own.baselines
     template = jinja2.Template((files(__package__) / "page.html").read_text("utf-8"), autoescape=True)
     page = template.render(
         study=study,

@@ -32,7 +32,7 @@ class Recommendation:
 def recommend(trials: Sequence[Trial], rule: Rule) -> Recommendation:
     chosen, tried = rule.choose(trials), selection.comparable(trials)
     best = min(tried, key=lambda trial: trial.decoded.bits_per_byte)
-    one_token = [trial for trial in tried if trial.decoded.decode["mode"] == "single"]
+    one_token = one_token_trials(trials)
     plain = min(one_token, key=lambda trial: trial.decoded.bits_per_byte, default=best)
     reference = "one token a pass" if one_token else f"trial {best.number}"
     gain = f"{_speed(chosen, plain, reference)}, {_cost(chosen, plain)}"
@@ -41,6 +41,10 @@ def recommend(trials: Sequence[Trial], rule: Rule) -> Recommendation:
         f"{'nothing faster keeps within the budget' if chosen is plain else gain}."
     )
     return Recommendation(chosen, sentence, rule.ties(trials), *_against_baseline(trials, rule, chosen))
+
+
+def one_token_trials(trials: Sequence[Trial]) -> list[Trial]:
+    return [trial for trial in selection.comparable(trials) if trial.decoded.decode["mode"] == "single"]
 
 
 def _against_baseline(trials: Sequence[Trial], rule: Rule, chosen: Trial) -> tuple[bool, str]:
