@@ -41,6 +41,8 @@ def configure() -> None:
         os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
         # One process fewer for each training: nothing preempts a private Ray.
         os.environ.update(RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0")
+        # Ray's own actors then start with our setting of the collector too.
+        os.environ.update(RAY_preload_python_modules="flows")
         # Without a token of ours, Ray would write one into the user's home.
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
 

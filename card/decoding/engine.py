@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from card.decoding.contextual import ContextualDecoder
@@ -107,6 +108,7 @@ class Engine:
         sequence.cached = 0
         self._waiting.append(sequence)
 
+    @torch.inference_mode()
     def cancel(self, sequence: Sequence) -> None:
         sequence.finish_reason = sequence.finish_reason or "cancelled"
         for lane in self._lanes.values():
@@ -117,6 +119,7 @@ class Engine:
         """How many sequences have a place in the batch."""
         return len(self._placed())
 
+    @torch.inference_mode()
     def step(self) -> None:
         """Read a bounded amount of the waiting prompts, then make one pass for each mode that was already running."""
         if self._bounded:
