@@ -17,8 +17,8 @@ def speeds(
     model: LanguageModel, tokens: Tokens, decode: dict[str, Any], modes: list[str], seconds: float, batch_size: int
 ) -> list[Speed]:
     """On prompts cut from `tokens`, against the first of `modes`."""
-    if not (kernels := model.engine.kernels).compiled and model.config.decode.get("compile") is not False:
-        say("Readying the decoder. The first time on a machine, it may compile for a minute or two.")
+    if (kernels := model.engine.kernels).needs_build:
+        say("Compiling the decoder, which takes a minute or two, once on a machine.")
     kernels.compile()
     workload = Workload.of(tokens, model.tokenizer, model.config.architecture.context, _PROMPTS)
     say(f"Timing for {seconds:g} s, or for {LEAST_ROUNDS} rounds of {workload.max_tokens} tokens if that is longer.")

@@ -66,11 +66,16 @@ class Kernels:
     def compiled(self) -> bool:
         return self._native_rows > 0
 
+    @property
+    def needs_build(self) -> bool:
+        """Whether `compile` would run the compiler."""
+        return bool(self._serial) and not self._built and hardware.can_compile()
+
     def compile(self) -> None:
         """Switch to native code, building it first if the cache lacks it."""
         if self.compiled or not self._serial:
             return
-        if hardware.can_compile():
+        if self.needs_build:
             native.ensure_built(self._builds.values())
         if not self._built:
             return
