@@ -31,6 +31,11 @@ def importances(stage: str, space: Space, trials: Sequence[Trial]) -> dict[str, 
     return {name: _shares(terms, goal) for name, goal in zip(GOALS[stage], (goals - goals.mean(0)).T, strict=True)}
 
 
+def caveat(trials: int) -> str:
+    """What to say beside importances that rest on so many trials, if anything."""
+    return f"With only {trials} trials, importances are a rough guide." * (trials < _TRIALS_FOR_CUBIC)
+
+
 def _shares(terms: dict[str, Columns], goal: NDArray[np.float64]) -> dict[str, float]:
     """A setting is dropped if the fit predicts left-out trials no worse without it."""
     kept = terms

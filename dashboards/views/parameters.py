@@ -8,6 +8,7 @@ from dashboards.charts import parameters as charts
 from dashboards.charts.parallel import parallel_coordinates
 from dashboards.records import Shelf, StudyRecord
 from dashboards.views import masking
+from sweeps.importance import caveat
 from sweeps.trial import DECODING, TRAINING
 
 _GOALS = {TRAINING: ("bits_per_byte", "parallel_bits_per_byte"), DECODING: ("bits_per_byte", "bytes_per_second")}
@@ -19,7 +20,6 @@ _ABOUT = {
 }
 _AIMS = {"quality": "Quality", "speed": "Speed"}
 _SECTIONS = {"each": "One by one", "together": "Together", "ended": "Pruned and failed", "masks": "What λ, p and β do"}
-_FEW_TRIALS = 30
 _PRUNED = "Early on, it was worse than most both at one token a pass and at four."
 
 
@@ -73,8 +73,8 @@ def _show_each(record: StudyRecord, stage: str, rows: pd.DataFrame, goal: str) -
     }
     if goals := record.importances[stage]:
         figures = {f"importance {stage}": charts.importance_bars(goals)} | figures
-        if len(rows) < _FEW_TRIALS:
-            st.caption(f"With only {len(rows)} trials, importances are a rough guide. Look at the points too.")
+        if warning := caveat(len(rows)):
+            st.caption(f"{warning} Look at the points too.")
     else:
         st.caption("Importances need four or more finished trials that differ in a searched setting.")
     for first in range(0, len(figures), 4):

@@ -60,7 +60,7 @@ def show(args: Namespace) -> Report:
 
 
 def _study(study: Study, trials: list[Trial]) -> Report:
-    from sweeps.importance import importances
+    from sweeps.importance import caveat, importances
 
     report = study_report(study, trials)
     found = {stage: importances(stage, study.space.of_stage(stage), trials) for stage in (TRAINING, DECODING)}
@@ -70,12 +70,10 @@ def _study(study: Study, trials: list[Trial]) -> Report:
         if goals:
             keys = list(next(iter(goals.values())))
             rows = [[label_of(key) or key, *(f"{shares.get(key, 0):.0%}" for shares in goals.values())] for key in keys]
-            paragraphs.append(table([f"importance in {stage}", *goals], rows, 1))
-    paragraphs.append(
-        "With only a dozen trials in a stage, its importances are a rough guide."
-        if any(found.values())
-        else "Importances need four or more finished trials of a stage that differ in a searched setting."
-    )
+            count = sum(t.stage == stage and t.state == "complete" and not t.baseline for t in trials)
+            paragraphs.append(f"{table([f'importance in {stage}', *goals], rows, 1)}\n{caveat(count)}".rstrip())
+    if not any(found.values()):
+        paragraphs.append("Importances need four or more finished trials of a stage that differ in a searched setting.")
     if failed := [[trial.number, trial.label, trial.error] for trial in trials if trial.error]:
         paragraphs.append(table(["failed", "settings", "cause"], failed))
     paragraphs += [f"The study failed: {study.error}"] if study.error else []
