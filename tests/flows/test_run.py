@@ -149,8 +149,8 @@ class TestWithRay:
 
     def test_adapt_and_sweep_take_a_model_from_another_corpus(self, workspace, short_model, tmp_path):
         (other := tmp_path / "other.txt").write_text(real_text(200_000)[120_000:])
-        adapted = result("adapt", "first-ar", other, *SMOKE, "--workspace", workspace)
+        adapted = result("adapt", short_model, other, *SMOKE, "decode.draft_length=3", "--workspace", workspace)
         assert adapted["tokens_per_forward"] > 1
         assert json.loads(Path(adapted["model"], "config.json").read_text())["draft_head"]
-        swept = result("sweep", other, "--model", short_model, *SMOKE, "--trials", 2, "--workspace", workspace)
+        swept = result("sweep", other, "--model", adapted["run"], *SMOKE, "--trials", 2, "--workspace", workspace)
         assert swept["trials"] == 2
