@@ -120,7 +120,8 @@ def test_rows_left_in_the_cache_are_never_seen(mode):
     engine.submit(sequence)
     while sequence.finish_reason is None:
         for lane in engine._lanes.values():
-            lane._store[..., sequence.cached :, :] = 1000.0
+            with torch.inference_mode():
+                lane._store[..., sequence.cached :, :] = 1000.0
         engine.step()
     assert sequence.generated == expected
 
