@@ -176,10 +176,11 @@ def test_no_log_has_a_prompt(server):
 
 
 def test_deadlines_and_then_sigterm_drains(finished_run, tmp_path):
-    with started(tmp_path, "serve.timeout_seconds=6") as server:
+    with started(tmp_path, "serve.timeout_seconds=20") as server:
         children = psutil.Process(server.process.pid).children(recursive=True)
         raw = urllib.request.urlopen(f"{server.address}/v1/completions", json.dumps(ENDLESS).encode())
-        with pytest.raises(openai.InternalServerError, match="deadline") as refusal:
+        # Paused, the engine meets no deadline however fast it is. The deadline leaves a busy machine time to drain.
+        with devices.alone(torch.device("cpu")), pytest.raises(openai.InternalServerError, match="deadline") as refusal:
             server.short(max_tokens=30_000)
         with pytest.raises(http.client.IncompleteRead) as broken:
             raw.read()
