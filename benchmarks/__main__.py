@@ -33,9 +33,10 @@ def main(args: argparse.Namespace) -> int:
     demo, small = (["--workspace", args.folder / name] for name in ("demo", "small"))
     model, corpus = card("run", *demo)["model"], card("prepare", *demo)["path"]
     small += ["--preset", "small"]
-    card("train", "--name", "model", "train.steps=160", *small)
-    larger, its_corpus = card("adapt", "model", "train.steps=100", *small)["model"], card("prepare", *small)["path"]
-    adapted = card("adapt", PRETRAINED, *args.adapt_on, "--workspace", args.folder / "pretrained")["model"]
+    card("train", "--name", "model", "train.steps=100", *small)
+    larger, its_corpus = card("adapt", "model", "train.steps=60", *small)["model"], card("prepare", *small)["path"]
+    budget = "train.max_seconds=600"
+    adapted = card("adapt", PRETRAINED, *args.adapt_on, budget, "--workspace", args.folder / "pretrained")["model"]
     pretrained = ["pretrained", PRETRAINED, adapted, args.prose, args.code]
     benchmarks: list[list[object]] = [
         ["commands", args.folder / "demo", args.prose],
@@ -46,15 +47,15 @@ def main(args: argparse.Namespace) -> int:
         ["serving", larger, its_corpus, "--rounds", 3],
         ["training", "step_cost", corpus],
         ["training", "equal_time", corpus, "--seconds", 20],
-        ["training", "utilisation", its_corpus, "--preset", "small", "--seconds", 15],
+        ["training", "utilisation", its_corpus, "--preset", "small", "--seconds", 10],
         ["nanogpt", args.prose, "--seeds", 1],
         ["tracformer"],
         ["preparation", args.prose, "jsonl:100:8", "jsonl:1000:8", "csv:100:1", "parquet:100:8"],
         ["preparation", args.large, "txt:100:8"],
         ["dashboard"],
-        [*pretrained, "--only", "agreement", "speed", "--fp16-against", "F32", "--prompts", 3, "--characters", 20_000],
+        [*pretrained, "--only", "agreement", "speed", "--fp16-against", "F32", "--prompts", 2, "--characters", 20_000],
         [*pretrained, "--only", "serving", "--precisions", "fp32", "--rounds", 2],
-        ["sweep", "race", "--seeds", 1, "--steps", 360],
+        ["sweep", "race", "--seeds", 1],
     ]
     return max([run([sys.executable, "-m", f"benchmarks.{name}", *words]).returncode for name, *words in benchmarks])
 
