@@ -35,7 +35,7 @@ def main(args: argparse.Namespace) -> int:
     small += ["--preset", "small"]
     card("train", "--name", "model", "train.steps=100", *small)
     larger, its_corpus = card("adapt", "model", "train.steps=60", *small)["model"], card("prepare", *small)["path"]
-    budget = "train.max_seconds=600"
+    budget = "train.max_seconds=1200"
     adapted = card("adapt", PRETRAINED, *args.adapt_on, budget, "--workspace", args.folder / "pretrained")["model"]
     pretrained = ["pretrained", PRETRAINED, adapted, args.prose, args.code]
     benchmarks: list[list[object]] = [
