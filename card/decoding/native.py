@@ -6,6 +6,7 @@ Weights are arguments, so one build serves every model of a shape.
 import hashlib
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -42,7 +43,10 @@ class Build:
 
     def load(self) -> Callable[[nn.Module], Graph]:
         """Gives, for a module of this shape, the function that stands in for it."""
-        run = torch._C._aoti.AOTIModelPackageLoader(str(self.path), "model", True, 1, -1).boxed_run
+        # What the loader unpacks itself stays until it is collected, and so for good if the process is killed.
+        with tempfile.TemporaryDirectory() as unpacked:
+            shutil.unpack_archive(self.path, unpacked, "zip")
+            run = torch._C._aoti.AOTIModelPackageLoader(unpacked, "model", True, 1, -1).boxed_run
 
         def bind(module: nn.Module) -> Graph:
             weights = list(weights_of(module).values())

@@ -41,6 +41,17 @@ def test_native_code_gives_the_same_texts_and_is_cached(monkeypatch):
     assert unseeded(engine) == unseeded(Engine(bundle, False))
 
 
+def test_loaded_code_keeps_no_temporary_folder(tmp_path, monkeypatch):
+    """A process that is killed, as Ray's workers are, could not remove one."""
+    bundle = random_bundle(11, context=128)
+    Engine(bundle, compile=True)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    engine = Engine(bundle)
+    assert engine.kernels.compiled
+    assert not list(tmp_path.glob("*/"))
+
+
 def test_a_larger_models_compiled_stages_give_the_same_texts(monkeypatch):
     monkeypatch.setattr("card.models.config._SMALL_WEIGHTS", 0)
     bundle = with_shortlist_head(random_bundle(11, context=128), 3)
